@@ -1,0 +1,50 @@
+export LAB_BIN := $(CURDIR)/bin/lab
+export LAB_KERNELS := $(CURDIR)/.cache/kernels
+
+BUILD := CGO_ENABLED=0 go build -ldflags '-s -w'
+# On cgroup v2 the lab needs a cgroup to itself, which is systemd's to give.
+export LAB_SCOPE := $(if $(and $(wildcard /sys/fs/cgroup/cgroup.controllers),$(wildcard /run/systemd/system)),systemd-run --quiet --scope -p Delegate=yes,env)
+
+.PHONY: build demo test bench lint cross lab kernels clean
+
+build:
+	$(BUILD) -o bin/highwater ./cmd/highwater
+
+demo: lab
+	$(BUILD) -o bin/demo ./test/demo
+	$(LAB_SCOPE) bin/demo
+
+# TIERS picks from unit, node and guest. REQUIRE_TIERS=1 fails on one that cannot run.
+test:
+	MAKE='$(MAKE)' test/run $(TIERS)
+
+# ONLY picks benchmarks by a regular expression.
+bench: lab
+	$(BUILD) -o $(LAB_BIN)/bench ./test/bench
+	$(LAB_SCOPE) $(LAB_BIN)/bench -only '$(ONLY)'
+
+lint:
+	golangci-lint run ./...
+
+cross:
+	for arch in amd64 arm64 arm; do \
+		GOARCH=$$arch GOARM=7 $(BUILD) -o bin/highwater-$$arch ./cmd/highwater || exit; \
+	done
+
+lab: build $(LAB_BIN)/containerd $(LAB_BIN)/runc
+	install bin/highwater $(LAB_BIN)/highwater
+	$(BUILD) -o $(LAB_BIN)/workload ./test/workload
+
+$(LAB_BIN)/containerd: test/tools/containerd/go.mod
+	cd $(<D) && $(BUILD) -o $(LAB_BIN)/ tool
+	touch $@
+
+$(LAB_BIN)/runc: test/tools/runc/go.mod
+	cd $(<D) && CGO_ENABLED=1 go build -ldflags '-s -w' -o $(LAB_BIN)/ tool
+	touch $@
+
+kernels:
+	test/fetch-kernels $(LAB_KERNELS)
+
+clean:
+	rm -rf bin .cache

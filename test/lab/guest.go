@@ -1,0 +1,156 @@
+package lab
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+)
+
+const kernelsEnv = "LAB_KERNELS"
+
+// Guest is an emulated x86-64 machine with no network, for what the host's
+// kernel cannot or must not do. Its timings mean something only as ratios.
+type Guest struct {
+	Kernel   string // a folder that test/fetch-kernels made
+	CgroupV1 bool
+	Options  string // for the kernel's command line
+}
+
+// In loading order. Those that a kernel has built in have no file.
+var modules = strings.Fields(`virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk
+	crc16 crc32c_generic mbcache jbd2 ext4 overlay`)
+
+const initramfsInit = `#!/busybox sh
+/busybox mkdir /new
+/busybox mount -t devtmpfs dev /dev
+for module in /modules/*; do /busybox insmod $module; done
+/busybox mount -t ext4 -o nobarrier /dev/vda /new
+exec /busybox switch_root /new /init
+`
+
+// The script runs alone in a cgroup, as it would in a scope of systemd's.
+const rootInit = `#!/bin/busybox sh
+/bin/busybox --install -s /bin
+export PATH=/bin LAB_BIN=/lab
+mkdir -p /proc /sys /dev /run /tmp /etc /var/tmp /var/log
+ln -s /run /var/run
+echo 127.0.0.1 localhost >/etc/hosts
+mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
+cd /sys/fs
+if %t; then
+	mount -t tmpfs cgroup cgroup
+	for c in cpu,cpuacct memory devices freezer pids; do mkdir cgroup/$c; mount -t cgroup -o $c cgroup cgroup/$c; done
+	join=true
+else
+	mount -t cgroup2 cgroup cgroup
+	for c in $(cat cgroup/cgroup.controllers); do echo +$c >cgroup/cgroup.subtree_control; done
+	mkdir cgroup/test
+	join='echo 0 >/sys/fs/cgroup/test/cgroup.procs'
+fi
+cd /
+sh -c "$join; . /script"
+echo "guest exit code $?"
+poweroff -f
+`
+
+// Run boots the guest and runs a shell script in it, with the lab's programs
+// in /lab. It copies the console to out, and fails if the script does.
+func (g Guest) Run(ctx context.Context, script string, out io.Writer) (err error) {
+	dir, err := os.MkdirTemp("/var/tmp", "guest-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	kernel := filepath.Join(os.Getenv(kernelsEnv), g.Kernel)
+	if err := errors.Join(makeInitramfs(dir, kernel), g.makeDisk(dir, script)); err != nil {
+		return err
+	}
+
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
+		"-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "2048",
+		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(dir, "initramfs.cpio"),
+		"-append", "console=ttyS0 loglevel=1 panic=-1 "+g.Options,
+		"-drive", "if=virtio,format=raw,cache=unsafe,file="+filepath.Join(dir, "disk.img"))
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	qemu.Stderr = os.Stderr
+	console, err := qemu.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := qemu.Start(); err != nil {
+		return err
+	}
+	result := errors.New("the guest stopped before its script ended")
+	for lines := bufio.NewScanner(console); lines.Scan(); {
+		switch code, ended := strings.CutPrefix(lines.Text(), "guest exit code "); {
+		case !ended:
+			_, _ = fmt.Fprintln(out, lines.Text())
+		case code == "0":
+			result = nil
+		default:
+			result = fmt.Errorf("the guest's script exited with %s", code)
+		}
+	}
+	return errors.Join(result, qemu.Wait())
+}
+
+func makeInitramfs(dir, kernel string) error {
+	root := filepath.Join(dir, "initramfs")
+	err := errors.Join(installBusybox(root), os.Mkdir(filepath.Join(root, "dev"), 0o750),
+		os.WriteFile(filepath.Join(root, "init"), []byte(initramfsInit), 0o700))
+	for i, name := range modules {
+		copyErr := install(filepath.Join(kernel, name+".ko"), filepath.Join(root, "modules", fmt.Sprintf("%02d-%s.ko", i, name)))
+		if !errors.Is(copyErr, fs.ErrNotExist) {
+			err = errors.Join(err, copyErr)
+		}
+	}
+	return errors.Join(err, shell(root, "find . | busybox cpio -o -H newc >../initramfs.cpio"))
+}
+
+func (g Guest) makeDisk(dir, script string) error {
+	root := filepath.Join(dir, "root")
+	err := errors.Join(installBusybox(filepath.Join(root, "bin")),
+		os.CopyFS(filepath.Join(root, "lab"), os.DirFS(os.Getenv(binEnv))),
+		os.WriteFile(filepath.Join(root, "init"), fmt.Appendf(nil, rootInit, g.CgroupV1), 0o700),
+		writeFile(root, "script", script))
+	libraries, lddErr := exec.Command("ldd", Program("runc")).Output()
+	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1) {
+		err = errors.Join(err, install(library, filepath.Join(root, library)))
+	}
+	return errors.Join(err, lddErr, shell(dir, "PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -O ^has_journal -d root disk.img 4G"))
+}
+
+func installBusybox(dir string) error {
+	busybox, err := exec.LookPath("busybox")
+	if err != nil {
+		return err
+	}
+	return install(busybox, filepath.Join(dir, "busybox"))
+}
+
+func install(from, to string) error {
+	content, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(to), 0o750), os.WriteFile(to, content, 0o700))
+}
+
+func shell(dir, line string) error {
+	cmd := exec.Command("sh", "-c", line)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", line, err, output)
+	}
+	return nil
+}
