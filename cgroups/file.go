@@ -1,0 +1,68 @@
+package cgroups
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// file is a cgroup file that is opened at its first read and then held, because
+// a read costs a tenth of an open.
+type file struct {
+	path string
+	fd   int
+	held bool
+}
+
+// read returns the file's content, as a part of buffer.
+func (f *file) read(buffer []byte) ([]byte, error) {
+	if !f.held {
+		fd, err := unix.Open(f.path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
+		if err != nil {
+			return nil, pathError(f.path, err)
+		}
+		f.fd, f.held = fd, true
+	}
+	for {
+		// A raw call, because an ordinary one wakes the Go runtime's monitor
+		// thread, which costs more than all the rest of a wake-up. The offset is 0.
+		n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64,
+			uintptr(f.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)), 0, 0, 0)
+		switch errno {
+		case 0:
+			return buffer[:n], nil
+		case unix.EINTR:
+		default:
+			return nil, pathError(f.path, errno)
+		}
+	}
+}
+
+// number returns the number at the end of the first line. The word "max" is math.MaxUint64.
+func (f *file) number(buffer []byte) (uint64, error) {
+	text, err := f.read(buffer)
+	if err != nil {
+		return 0, err
+	}
+	line, _, _ := bytes.Cut(text, []byte{'\n'})
+	word := line[bytes.LastIndexByte(line, ' ')+1:]
+	if string(word) == "max" {
+		return math.MaxUint64, nil
+	}
+	n, err := strconv.ParseUint(string(word), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", f.path, err)
+	}
+	return n, nil
+}
+
+func (f *file) close() {
+	if f.held {
+		_ = unix.Close(f.fd) // nothing was written
+		f.held = false
+	}
+}

@@ -1,0 +1,59 @@
+package cgroups
+
+import (
+	"bytes"
+	"errors"
+	"strconv"
+)
+
+// stat is the part of memory.stat that the level depends on.
+type stat struct {
+	cache      uint64 // active and inactive file pages
+	slab       uint64 // reclaimable; v2 only
+	tmpfs      uint64
+	swapCached uint64 // counted both in memory and in swap; v2 only
+	// itemised is the sum of all that is not file cache, if complete says that
+	// this kernel lists it all.
+	itemised uint64
+	complete bool
+}
+
+func parseStat(version Version, text []byte) (stat, error) {
+	s := stat{complete: version == V1}
+	found := false
+	for line := range bytes.Lines(text) {
+		key, value, _ := bytes.Cut(bytes.TrimSuffix(line, []byte{'\n'}), []byte{' '})
+		if version == V1 { // only the totals include child cgroups
+			var total bool
+			if key, total = bytes.CutPrefix(key, []byte("total_")); !total {
+				continue
+			}
+		}
+		var sum *uint64
+		switch string(key) {
+		case "active_file", "inactive_file":
+			sum, found = &s.cache, true
+		case "slab_reclaimable":
+			sum = &s.slab
+		case "shmem":
+			sum = &s.tmpfs
+		case "swapcached":
+			sum = &s.swapCached
+		case "kernel": // since Linux 5.18
+			sum, s.complete = &s.itemised, true
+		case "active_anon", "inactive_anon", "unevictable", "sock", "hugetlb", "swap":
+			sum = &s.itemised
+		default:
+			continue
+		}
+		n, err := strconv.ParseUint(string(value), 10, 64)
+		if err != nil {
+			return stat{}, err
+		}
+		*sum += n
+	}
+	if !found {
+		return stat{}, errors.New("no file cache is listed")
+	}
+	return s, nil
+}
