@@ -1,0 +1,176 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// A decoder stores one YAML node. The schema drives the walk, so aliases and
+// nesting cannot make it longer than the schema is.
+type decoder func(*yaml.Node) error
+
+type fields map[string]decoder
+
+// keyError is a fault, and the place in the document that has it.
+type keyError struct {
+	line   int
+	path   string
+	reason error
+}
+
+func (e *keyError) Error() string {
+	return fmt.Sprintf("line %d: %s: %v", e.line, strings.TrimPrefix(e.path, "."), e.reason)
+}
+
+// within decodes node, and puts step in front of the path of any error.
+func within(step string, node *yaml.Node, decode decoder) error {
+	line := node.Line
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	err := decode(node)
+	if err == nil {
+		return nil
+	}
+	inner := &keyError{line: line, reason: err}
+	errors.As(err, &inner)
+	inner.path = step + inner.path
+	return inner
+}
+
+func isNull(node *yaml.Node) bool { return node.Tag == "!!null" }
+
+func decodeDocument(text []byte, decode decoder) error {
+	decoded := false
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case isNull(document.Content[0]):
+			continue
+		case decoded:
+			return fmt.Errorf("line %d: a second YAML document starts here; there can be only one", document.Line)
+		}
+		if err := decode(document.Content[0]); err != nil {
+			return err
+		}
+		decoded = true
+	}
+}
+
+// mapping decodes keys and their values. A key with no value keeps its default.
+func mapping(known fields) decoder {
+	return func(node *yaml.Node) error {
+		keys := func() string { return strings.Join(slices.Sorted(maps.Keys(known)), ", ") }
+		if node.Kind != yaml.MappingNode {
+			return fmt.Errorf("expected \"key: value\" pairs (the keys are %s), found %s", keys(), describe(node))
+		}
+		seen := map[string]int{}
+		for pair := range slices.Chunk(node.Content, 2) {
+			key, value := pair[0], pair[1]
+			step := "." + quoteIfOdd(key.Value)
+			switch decode := known[key.Value]; {
+			case decode == nil:
+				return &keyError{key.Line, step, fmt.Errorf("unknown key; the keys here are %s", keys())}
+			case seen[key.Value] > 0:
+				return &keyError{key.Line, step, fmt.Errorf("already set on line %d", seen[key.Value])}
+			case !isNull(value):
+				if err := within(step, value, decode); err != nil {
+					return err
+				}
+			}
+			seen[key.Value] = key.Line
+		}
+		return nil
+	}
+}
+
+const longestQuote = 60
+
+// quoteIfOdd keeps control characters and great lengths out of messages.
+func quoteIfOdd(text string) string {
+	if quoted := fmt.Sprintf("%+.*q", longestQuote, text); quoted != `"`+text+`"` || text == "" {
+		return quoted
+	}
+	return text
+}
+
+func describe(node *yaml.Node) string {
+	switch node.Kind {
+	case yaml.SequenceNode:
+		return "a list"
+	case yaml.MappingNode:
+		return "key: value pairs"
+	default:
+		return fmt.Sprintf("%.*q", longestQuote, node.Value)
+	}
+}
+
+// scalar decodes a value as it was typed, whatever type YAML would give it.
+func scalar[T any](to *T, parse func(string) (T, error)) decoder {
+	return func(node *yaml.Node) (err error) {
+		if node.Kind != yaml.ScalarNode {
+			return fmt.Errorf("expected a single value, found %s", describe(node))
+		}
+		if *to, err = parse(strings.TrimSpace(node.Value)); err != nil {
+			return fmt.Errorf("%s %w", describe(node), err)
+		}
+		return nil
+	}
+}
+
+func oneOf(to *string, choices ...string) decoder {
+	return scalar(to, func(text string) (string, error) {
+		if text = strings.ToLower(text); !slices.Contains(choices, text) {
+			return "", fmt.Errorf("is not one of: %s", strings.Join(choices, ", "))
+		}
+		return text, nil
+	})
+}
+
+func parsePath(text string) (string, error) {
+	if !filepath.IsAbs(text) {
+		return "", errors.New("is not an absolute path")
+	}
+	return filepath.Clean(text), nil
+}
+
+func absolutePath(to *string) decoder { return scalar(to, parsePath) }
+
+func socketPath(to *string) decoder {
+	return scalar(to, func(text string) (string, error) { return parsePath(strings.TrimPrefix(text, "unix://")) })
+}
+
+func duration(to *time.Duration) decoder {
+	return scalar(to, func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(joinUnit(text))
+		switch {
+		case err != nil:
+			return 0, errors.New("is not a duration with a unit, such as 500ms, 30s, 5m or 1h")
+		case d < 0:
+			return 0, errors.New("is negative")
+		}
+		return d, nil
+	})
+}
+
+// joinUnit drops the space in "90 %" or "30 s". One between digits stays, to be refused.
+func joinUnit(text string) string {
+	words := strings.Fields(text)
+	if len(words) == 2 && !strings.ContainsAny(words[1], "0123456789") {
+		return words[0] + words[1]
+	}
+	return text
+}
