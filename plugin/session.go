@@ -1,0 +1,115 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+	"github.com/containerd/ttrpc"
+	"github.com/sirupsen/logrus"
+)
+
+// ErrDisconnected means that the runtime closed the connection.
+var ErrDisconnected = errors.New("the runtime closed the connection")
+
+// serve runs one connection, on a stub of its own since a stub cannot
+// reconnect. It returns nil if ctx ended.
+func serve(ctx context.Context, socket net.Conn, inbox *Inbox, log logrus.FieldLogger, configure func(string) error) error {
+	conn := &watchedConn{Conn: socket, closed: make(chan struct{})}
+	defer conn.hangUp()
+	options := []stub.Option{
+		stub.WithConnection(conn),
+		stub.WithLogger(stubLog{log}),
+		stub.WithTTRPCOptions(nil, []ttrpc.ServerOpt{ttrpc.WithUnaryServerInterceptor(interceptConfigure(log, configure))}),
+	}
+	if os.Getenv(api.PluginIdxEnvVar) == "" {
+		options = append(options, stub.WithPluginName("highwater"), stub.WithPluginIdx("90"))
+	}
+	s, err := stub.New(handlers{inbox}, options...)
+	if err != nil {
+		return err
+	}
+	// Hanging up is the one failure that a runtime always forgives. An orderly
+	// stop could answer a request in flight with an error, and so fail a pod.
+	defer context.AfterFunc(ctx, conn.hangUp)()
+
+	started := make(chan error, 1)
+	go func() { started <- s.Start(context.WithoutCancel(ctx)) }() // it hangs up if registration times out
+	<-conn.closed
+	select {
+	case err = <-started:
+	case <-time.After(time.Second):
+		// The connection ended between registration and Configure, for which Start waits for ever.
+		_, _ = s.(api.PluginService).Configure(ctx, &api.ConfigureRequest{})
+		err = <-started
+	}
+	s.Stop()
+	switch {
+	case ctx.Err() != nil:
+		return nil
+	case err != nil:
+		return err
+	}
+	return ErrDisconnected
+}
+
+// interceptConfigure runs configure outside the stub, which would answer its
+// error by hanging up before the runtime has heard the reason.
+func interceptConfigure(log logrus.FieldLogger, configure func(string) error) ttrpc.UnaryServerInterceptor {
+	return func(ctx context.Context, unmarshal ttrpc.Unmarshaler, _ *ttrpc.UnaryServerInfo, method ttrpc.Method) (any, error) {
+		var request *api.ConfigureRequest
+		response, err := method(ctx, func(message any) error {
+			request, _ = message.(*api.ConfigureRequest)
+			return unmarshal(message)
+		})
+		if err != nil || request == nil {
+			return response, err
+		}
+		if err := configure(request.GetConfig()); err != nil {
+			return nil, err
+		}
+		log.WithFields(logrus.Fields{"runtime": request.GetRuntimeName(), "version": request.GetRuntimeVersion()}).
+			Info("connected to the runtime")
+		return response, nil
+	}
+}
+
+// watchedConn tells when the stub, or anyone else, has closed it.
+type watchedConn struct {
+	net.Conn
+	once   sync.Once
+	closed chan struct{}
+}
+
+func (c *watchedConn) Close() error {
+	c.hangUp()
+	return nil
+}
+
+func (c *watchedConn) hangUp() {
+	c.once.Do(func() {
+		_ = c.Conn.Close()
+		close(c.closed)
+	})
+}
+
+// stubLog demotes the stub's commentary: what matters comes back as an error.
+type stubLog struct{ logrus.FieldLogger }
+
+func (l stubLog) Debugf(_ context.Context, format string, args ...any) {
+	l.FieldLogger.Debugf(format, args...)
+}
+func (l stubLog) Infof(ctx context.Context, format string, args ...any) {
+	l.Debugf(ctx, format, args...)
+}
+func (l stubLog) Warnf(ctx context.Context, format string, args ...any) {
+	l.Debugf(ctx, format, args...)
+}
+func (l stubLog) Errorf(ctx context.Context, format string, args ...any) {
+	l.Debugf(ctx, format, args...)
+}
