@@ -1,0 +1,165 @@
+package notify
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/highwater-nri/highwater/cgroups"
+)
+
+const (
+	// The fastest plausible allocation, in bytes a nanosecond of wall or CPU time.
+	// One core of a 2025 server faults small pages in at 3, and huge ones at 6.
+	fastest = 8
+	// Behind a bell that covers reclaim, only deleting cache makes way for growth, and that is slower.
+	reclaimSlowdown = 16
+	// The shortest pause lets a full-speed leak go about half a MiB.
+	shortestPause = 200 * time.Microsecond
+	// A cgroup that uses no CPU is not looked at more often than this.
+	shortestIdlePause = 4 * time.Millisecond
+	longestPause      = time.Minute
+)
+
+func timeToUse(bytes uint64) time.Duration {
+	return time.Duration(min(bytes/fastest, uint64(longestPause)))
+}
+
+// pacer is what paced watches share.
+//
+// A cgroup is looked at again when it could have used its headroom. A look is
+// cheaper than a reading, because allocating takes CPU time: a cgroup that has
+// used too little is excused, and so are all those below a parent that has.
+type pacer struct {
+	hierarchy *cgroups.Hierarchy
+	tick      time.Duration // by which a CPU counter can lag
+	turn      time.Time     // a parent is read once in each
+	parents   map[string]*cpuClock
+}
+
+func newPacer(hierarchy *cgroups.Hierarchy) *pacer {
+	p := &pacer{hierarchy: hierarchy, tick: 10 * time.Millisecond, parents: map[string]*cpuClock{}}
+	var tick unix.Timespec
+	if unix.ClockGetres(unix.CLOCK_MONOTONIC_COARSE, &tick) == nil {
+		p.tick = time.Duration(tick.Nano())
+	}
+	return p
+}
+
+// cpuClock is the last sample of a CPU counter.
+type cpuClock struct {
+	counter *cgroups.CPUCounter
+	value   time.Duration // 0 if unknown
+	sampled time.Time     // the turn
+	moved   time.Time     // the turn in which the value last changed
+	users   int
+}
+
+func (c *cpuClock) sample(turn time.Time) {
+	if c.sampled != turn {
+		if value := c.counter.Read(); value != c.value {
+			c.value, c.moved = value, turn
+		}
+		c.sampled = turn
+	}
+}
+
+// pace is one watch's part of the pacer.
+type pace struct {
+	top    string
+	parent *cpuClock // of the cgroup at the top of this one's path, such as kubepods
+	own    cpuClock
+	// The level had at least this far to go when the clocks were at these values.
+	headroom            uint64
+	parentBase, ownBase time.Duration
+	slowdown            time.Duration
+}
+
+func (p *pacer) attach(name cgroups.Name) pace {
+	parent := p.parents[name[0]]
+	if parent == nil {
+		parent = &cpuClock{counter: p.hierarchy.CPUCounter(name[:1])}
+		p.parents[name[0]] = parent
+	}
+	parent.users++
+	return pace{top: name[0], parent: parent, own: cpuClock{counter: p.hierarchy.CPUCounter(name)}}
+}
+
+func (p *pacer) detach(pace pace) {
+	pace.own.counter.Close()
+	if pace.parent.users--; pace.parent.users == 0 {
+		pace.parent.counter.Close()
+		delete(p.parents, pace.top)
+	}
+}
+
+// rebase counts CPU time from the last samples. They are older than whatever
+// has been learnt of the level since, which errs on the early side.
+func (p *pace) rebase() { p.parentBase, p.ownBase = p.parent.value, p.own.value }
+
+// rest gives back the descriptor that only pacing needs.
+func (p *pace) rest() { p.own.counter.Close() }
+
+func (w *Watch) startPacing(covered cover) {
+	w.pace.headroom, w.pace.slowdown = w.headroom(), 1
+	if covered == coversReclaim {
+		w.pace.slowdown = reclaimSlowdown
+	}
+	w.lookAgain(w.readAt, timeToUse(w.pace.headroom))
+}
+
+func (w *Watch) lookAgain(from time.Time, pause time.Duration) {
+	w.lookBy = w.share.allowed(from.Add(max(pause, shortestPause) * w.pace.slowdown))
+	// From half way it may share another's wake-up, which soon brings all into step.
+	w.lookFrom = from.Add(w.lookBy.Sub(from) / 2)
+	w.notifier.next = earlier(w.notifier.next, w.lookBy)
+}
+
+// look reports whether the watch can do without a reading, and if so sets its next look.
+func (w *Watch) look(now time.Time) bool {
+	pause, excused := w.excuse()
+	if excused {
+		w.spendTurn(now)
+		w.lookAgain(now, pause)
+	}
+	return excused
+}
+
+// excuse tries the cheapest evidence first. Each counts only while it leaves half
+// of the headroom last read, or the pauses would shrink with no cause.
+func (w *Watch) excuse() (time.Duration, bool) {
+	p, enough := &w.pace, w.headroom()/2
+	if pause, _, ok := w.excuseByCPU(p.parent, p.parentBase, enough); ok {
+		return pause, true
+	}
+	if pause, headroom, ok := w.excuseByCPU(&p.own, p.ownBase, enough); ok {
+		p.headroom = headroom
+		p.rebase()
+		return pause, true
+	}
+	if w.reading.Usage+enough >= w.target { // cache makes usage a poor bound
+		return 0, false
+	}
+	usage, err := w.group.Usage()
+	if err != nil || usage+enough >= w.target {
+		return 0, false
+	}
+	p.headroom = w.target - usage
+	p.rebase()
+	return timeToUse(p.headroom), true
+}
+
+func (w *Watch) excuseByCPU(clock *cpuClock, base time.Duration, enough uint64) (pause time.Duration, headroom uint64, ok bool) {
+	pacer := w.notifier.pacer
+	clock.sample(pacer.turn)
+	used := clock.value - base
+	if base == 0 || used < 0 {
+		return 0, 0, false
+	}
+	headroom = w.pace.headroom - min(w.pace.headroom, uint64(used)*fastest)
+	pause = timeToUse(headroom) - pacer.tick
+	if used == 0 && pacer.turn.Sub(clock.moved) > 2*pacer.tick {
+		return max(pause, shortestIdlePause), headroom, true
+	}
+	return pause, headroom, pause > timeToUse(enough)
+}

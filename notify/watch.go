@@ -1,0 +1,107 @@
+package notify
+
+import (
+	"time"
+
+	"github.com/highwater-nri/highwater/cgroups"
+)
+
+// Watch is one cgroup in a Notifier. Its cycle is Read, Arm, and its return from Wait.
+type Watch struct {
+	// When it needs attention; the zero time is never.
+	rungFor          time.Time // a reading, because something rang
+	deadline         time.Time // a reading, because the caller asked
+	lookFrom, lookBy time.Time // a paced look
+
+	notifier *Notifier
+	index    int // in notifier.watches
+	group    *cgroups.Group
+	bell     bell // nil for paced alone
+	pace     pace
+	share    share
+
+	reading cgroups.Reading
+	readAt  time.Time
+	target  uint64
+}
+
+// Watch starts on a cgroup, and takes over the closing of it.
+func (n *Notifier) Watch(group *cgroups.Group) *Watch {
+	w := &Watch{notifier: n, index: len(n.watches), group: group, pace: n.pacer.attach(group.Name)}
+	if n.kernel != nil {
+		w.bell = n.kernel.attach(w)
+	}
+	n.watches = append(n.watches, w)
+	return w
+}
+
+// Read takes the reading that the next Arm starts from, so that no growth between the two is lost.
+func (w *Watch) Read() (cgroups.Reading, error) {
+	if w.bell != nil {
+		w.bell.mark()
+	}
+	w.pace.rebase()
+	w.readAt, w.rungFor = time.Now(), time.Time{}
+	reading, err := w.group.Read()
+	if err == nil {
+		w.reading = reading
+	}
+	w.spendTurn(w.readAt)
+	return reading, err
+}
+
+// Peek takes a reading and leaves the watch as it is armed.
+func (w *Watch) Peek() (cgroups.Reading, error) { return w.group.Read() }
+
+// Arm makes Wait return this watch before its level can pass target, and at the
+// deadline in any case. Either may be zero, for never.
+func (w *Watch) Arm(target uint64, deadline time.Time) {
+	w.target, w.deadline, w.lookFrom, w.lookBy = target, deadline, time.Time{}, time.Time{}
+	if !deadline.IsZero() {
+		w.deadline = w.share.allowed(deadline)
+		w.notifier.next = earlier(w.notifier.next, w.deadline)
+	}
+	covered := coversNothing
+	if w.bell != nil {
+		covered = w.bell.arm(w.reading, target)
+	}
+	if target == 0 || covered == coversAll {
+		w.pace.rest()
+		return
+	}
+	w.startPacing(covered)
+}
+
+// Ring makes Wait return this watch as soon as its share of the budget allows.
+func (w *Watch) Ring() {
+	w.rungFor = w.share.allowed(time.Now())
+	w.notifier.next = earlier(w.notifier.next, w.rungFor)
+}
+
+// headroom is how far the level had to go to the target at the last reading.
+func (w *Watch) headroom() uint64 { return w.target - min(w.target, w.reading.Level) }
+
+// room is how far it had to go to a kill, or the greatest number if nothing kills.
+func (w *Watch) room() uint64 {
+	if ceiling := w.reading.Ceiling(); ceiling > 0 {
+		return ceiling - min(ceiling, w.reading.Level)
+	}
+	return ^uint64(0)
+}
+
+func (w *Watch) spendTurn(now time.Time) { w.share.spend(now, w.notifier.budget.spacing(w.room())) }
+
+// Close releases all that the watch holds. A Wait that has already returned may still list it.
+func (w *Watch) Close() {
+	n := w.notifier
+	last := len(n.watches) - 1
+	n.watches[w.index] = n.watches[last]
+	n.watches[w.index].index = w.index
+	n.watches[last] = nil
+	n.watches = n.watches[:last]
+	if w.bell != nil {
+		w.bell.close()
+	}
+	n.pacer.detach(w.pace)
+	w.group.Close()
+}
