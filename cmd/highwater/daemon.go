@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/highwater-nri/highwater/cgroups"
+	"github.com/highwater-nri/highwater/config"
+	"github.com/highwater-nri/highwater/internal/monitor"
+	"github.com/highwater-nri/highwater/internal/report"
+	"github.com/highwater-nri/highwater/notify"
+	"github.com/highwater-nri/highwater/plugin"
+)
+
+// A pre-installed plugin's output goes to /dev/null.
+const preinstalledLog = "/var/log/highwater.log"
+
+// daemon is what both launch modes set up before they talk to the runtime.
+type daemon struct {
+	settings  config.Config
+	logger    *logrus.Logger
+	log       *report.Log
+	hierarchy *cgroups.Hierarchy
+	lock      io.Closer
+	inbox     plugin.Inbox
+	dumps     chan os.Signal
+}
+
+// newDaemon returns a context that ends at the first SIGTERM or SIGINT. Further ones change nothing.
+func newDaemon() (*daemon, context.Context) {
+	// One thread for the loop and one for all else, however many cores there are.
+	runtime.GOMAXPROCS(2)
+	debug.SetGCPercent(50)
+	signal.Ignore(unix.SIGPIPE, unix.SIGHUP) // a log's reader or a terminal that goes away must not end the watch
+	ctx, _ := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
+	// The standard logger, because the libraries write to it too.
+	d := &daemon{logger: logrus.StandardLogger(), dumps: make(chan os.Signal, 1)}
+	signal.Notify(d.dumps, unix.SIGUSR1)
+	return d, ctx
+}
+
+// open does the quick part of starting, where most that can go wrong does.
+func (d *daemon) open(settings config.Config) (err error) {
+	d.settings = settings
+	if d.log, err = report.OpenLog(d.logger, settings.Log); err != nil {
+		return err
+	}
+	if d.hierarchy, err = cgroups.Mount(settings.CgroupMount); err != nil {
+		return err
+	}
+	d.lock, err = plugin.Lock(settings.Sockets.NRI)
+	return err
+}
+
+// close records why the daemon ends. It may be called again, and after a failed open.
+func (d *daemon) close(cause error) {
+	if d.lock != nil {
+		_ = d.lock.Close()
+	}
+	if d.log != nil {
+		if cause != nil && d.settings.Log.File != "" { // main prints it on standard error
+			d.logger.WithError(cause).Error("cannot run")
+		}
+		d.log.Close()
+	}
+}
+
+// watch runs the loop until ctx ends, and beside it connect, once there is a source.
+func (d *daemon) watch(ctx context.Context, connect func(context.Context)) error {
+	d.logger.WithField("version", version()).Info("starting")
+	notifier, err := notify.New(d.hierarchy, notify.Source(d.settings.Notifier), d.logger)
+	if err != nil {
+		return err
+	}
+	bus := report.OpenBus(d.settings.Sockets.Containerd, d.logger)
+
+	ctx, cancel := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	tidy := make(chan struct{}, 1)
+	helpers.Go(func() { connect(ctx) })
+	helpers.Go(func() { d.doChores(ctx, tidy) })
+	err = monitor.Run(ctx, monitor.Options{
+		Hierarchy: d.hierarchy, Notifier: notifier, Inbox: &d.inbox, Rules: d.settings.Rules, Log: d.logger,
+		Report: func(event report.Event) {
+			d.log.Publish(event)
+			bus.Publish(event) // last, because Go runs the goroutine woken last first
+		},
+		Synchronized: func() {
+			bus.Reconnect()
+			if len(tidy) == 0 {
+				tidy <- struct{}{}
+			}
+		},
+	})
+	cancel()
+	helpers.Wait()
+	notifier.Close()
+	bus.Close()
+	d.logger.Info("stopped")
+	return err
+}
+
+func (d *daemon) doChores(ctx context.Context, tidy <-chan struct{}) {
+	for {
+		debug.FreeOSMemory() // parsing BTF and a Synchronize each take many times what the daemon keeps
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.dumps:
+			d.log.DumpStacks()
+		case <-tidy:
+		}
+	}
+}
+
+func runExternal(configPath string) (err error) {
+	settings, err := config.Load(configPath)
+	if err != nil {
+		return err
+	}
+	d, ctx := newDaemon()
+	defer func() { d.close(err) }()
+	if err := d.open(settings); err != nil {
+		return err
+	}
+	return d.watch(ctx, func(ctx context.Context) { plugin.Serve(ctx, settings.Sockets.NRI, &d.inbox, d.logger) })
+}
+
+// runPreinstalled gets its config from the runtime, and ends with the
+// connection: the runtime starts a new process when it comes back.
+func runPreinstalled() error {
+	d, ctx := newDaemon()
+	ctx, cancel := context.WithCancel(ctx)
+	opened := make(chan struct{})
+	var serveErr error
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		defer cancel()
+		serveErr = plugin.ServePreinstalled(ctx, &d.inbox, d.logger, func(text string) error {
+			if err := d.openPreinstalled(text); err != nil {
+				d.close(err) // now, because the runtime kills a plugin that refuses its config
+				return err
+			}
+			close(opened)
+			return nil
+		})
+		if errors.Is(serveErr, plugin.ErrDisconnected) {
+			d.logger.WithError(serveErr).Info("exiting, as a pre-installed plugin must")
+			serveErr = nil
+		}
+	})
+	select {
+	case <-opened:
+		// Outside Configure, which must answer within 2 s. Changes wait in the inbox.
+		err := d.watch(ctx, func(context.Context) {})
+		cancel()
+		serving.Wait()
+		d.close(err)
+		return errors.Join(err, serveErr)
+	case <-ctx.Done():
+		serving.Wait()
+		return serveErr
+	}
+}
+
+func (d *daemon) openPreinstalled(text string) error {
+	settings, err := config.Parse([]byte(text))
+	if text == "" {
+		settings, err = config.Load("")
+	}
+	if err != nil {
+		settings = config.Default() // for a log to say so in
+	}
+	settings.Log.File = cmp.Or(settings.Log.File, preinstalledLog)
+	return cmp.Or(err, d.open(settings))
+}

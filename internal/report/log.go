@@ -1,0 +1,107 @@
+package report
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/highwater-nri/highwater/config"
+)
+
+const logBacklog = 4096
+
+// Log points a logger at its destination through a queue, so that a full pipe
+// or a slow disk loses lines and delays nothing.
+type Log struct {
+	logger    *logrus.Logger
+	formatter logrus.Formatter
+	out       io.Writer
+	queue     *queue[logItem]
+}
+
+// logItem is a finished line, or an event whose formatting is kept off the loop too.
+type logItem struct {
+	line  []byte
+	event *Event
+}
+
+// OpenLog sets logger up to write to the file in settings, or else to standard error.
+func OpenLog(logger *logrus.Logger, settings config.Log) (*Log, error) {
+	level, err := logrus.ParseLevel(settings.Level)
+	if err != nil {
+		return nil, err
+	}
+	const timestamp = "2006-01-02T15:04:05.000000Z07:00"
+	// Without colours logrus quotes every odd value, so names cannot forge lines or drive a terminal.
+	l := &Log{logger: logger, out: os.Stderr, formatter: &logrus.TextFormatter{DisableColors: true, TimestampFormat: timestamp}}
+	if settings.Format == "json" {
+		l.formatter = &logrus.JSONFormatter{TimestampFormat: timestamp}
+	}
+	finish := func() {}
+	if settings.File != "" {
+		file, err := openLogFile(settings.File, logFileSize)
+		if err != nil {
+			return nil, fmt.Errorf("log.file: %w", err)
+		}
+		l.out, finish = file, file.close
+	}
+	l.queue = newQueue(logBacklog, l.handle, finish)
+	logger.SetLevel(level)
+	logger.SetFormatter(l.formatter)
+	logger.SetOutput(lineQueue{l.queue})
+	return l, nil
+}
+
+type lineQueue struct{ queue *queue[logItem] }
+
+func (q lineQueue) Write(line []byte) (int, error) {
+	q.queue.put(logItem{line: bytes.Clone(line)})
+	return len(line), nil
+}
+
+// Publish queues an event: a threshold as a warning, the rest as information.
+func (l *Log) Publish(event Event) { l.queue.put(logItem{event: &event}) }
+
+// DumpStacks writes the stack of every goroutine, whatever the log's level.
+func (l *Log) DumpStacks() {
+	stacks := make([]byte, 256<<10)
+	stacks = stacks[:runtime.Stack(stacks, true)]
+	fields := logrus.Fields{"goroutines": runtime.NumGoroutine()}
+	if _, isJSON := l.formatter.(*logrus.JSONFormatter); isJSON {
+		fields["stacks"], stacks = string(stacks), nil
+	}
+	l.queue.put(logItem{line: append(l.format(time.Now(), logrus.InfoLevel, "goroutine dump", fields), stacks...)})
+}
+
+// Close writes what is queued, unless the destination is stuck.
+func (l *Log) Close() { l.queue.close() }
+
+func (l *Log) handle(_ context.Context, item logItem) {
+	if e := item.event; e != nil {
+		level, message := logrus.InfoLevel, "memory is back below a threshold"
+		if e.Type == Threshold {
+			level, message = logrus.WarnLevel, "memory crossed a threshold"
+		}
+		if !l.logger.IsLevelEnabled(level) {
+			return
+		}
+		fields := e.fields()
+		fields["event"], fields["id"] = string(e.Type), e.ContainerID
+		item.line = l.format(e.Time, level, message, fields)
+	}
+	_, _ = l.out.Write(item.line) // there is nowhere left to report a failure
+	if dropped := l.queue.dropped.Swap(0); dropped > 0 {
+		_, _ = l.out.Write(l.format(time.Now(), logrus.WarnLevel, "dropped log lines: the log was not taking them", logrus.Fields{"count": dropped}))
+	}
+}
+
+func (l *Log) format(when time.Time, level logrus.Level, message string, fields logrus.Fields) []byte {
+	line, _ := l.formatter.Format(&logrus.Entry{Logger: l.logger, Time: when, Level: level, Message: message, Data: fields})
+	return line // strings and numbers always encode
+}
