@@ -18,10 +18,12 @@ demo: lab
 test:
 	MAKE='$(MAKE)' test/run $(TIERS)
 
-# ONLY picks benchmarks by a regular expression.
+# ONLY picks benchmarks by a regular expression. BENCHFLAGS='-trials 20 -window 10s' is quicker.
 bench: lab
 	$(BUILD) -o $(LAB_BIN)/bench ./test/bench
-	$(LAB_SCOPE) $(LAB_BIN)/bench -only '$(ONLY)'
+	$(LAB_SCOPE) $(LAB_BIN)/bench -only '$(ONLY)' $(BENCHFLAGS)
+	@if [ -d $(LAB_KERNELS) ]; then $(LAB_BIN)/bench -guest -only '$(ONLY)'; \
+	else echo "skipped the tripwire's benchmarks: they need the guest tier's QEMU and 'make kernels'"; fi
 
 lint:
 	golangci-lint run ./...

@@ -11,7 +11,7 @@ import (
 // signals it when the cgroup is removed.
 type Event struct {
 	// Threshold is the Usage whose crossing, in either direction, is the event.
-	// Without one, the event is each 512 pages that reclaim scans.
+	// Without one, the event is each 512 pages that reclaim scans, here or below.
 	Threshold uint64
 	// WithSwap is the group's CountsSwap.
 	WithSwap bool

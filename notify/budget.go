@@ -1,7 +1,6 @@
 package notify
 
 import (
-	"math"
 	"time"
 	"unsafe"
 
@@ -9,55 +8,64 @@ import (
 )
 
 const (
-	// The loop's part of a core. The rest of the daemon's 1% is for the collector and the outlets.
-	coreShare = 0.008
-	// A watch that needs turns without end gets one this often, while the budget lasts.
+	// The loop's part of a core. The rest of the daemon's 1% is for sweeps, the collector and the outlets.
+	coreShare = 0.0075
+	// It may run this far ahead of its share, which pays for following one slow leak closely.
+	freeDebt = 20 * time.Millisecond
+	// Debt beyond that is repaid over this many rounds of turns, so that spacing changes smoothly.
+	repaymentRounds = 12
+	// A watch that needs turns without end gets one this often, while there is no such debt.
 	baseSpacing = time.Millisecond
-	// Each such amount of overspending doubles the spacing, up to about 16 s.
-	debtPerDoubling = 2 * time.Millisecond
-	deepestDebt     = 14 * debtPerDoubling
-	// A full-speed leak takes about 15 turns from idle to its threshold.
-	burst = 32
+
+	// A watch may take a few turns without spacing, and more while its level
+	// closes in: a full-speed leak takes about 15 from idle to its threshold.
+	burst, closingBurst = 4, 32
 )
 
 // budget holds the loop's CPU time to coreShare, whatever the workloads do.
-// Overspending spaces out the turns of the watches that use many, and leaves the quiet ones prompt.
+// Debt spaces out the turns of the watches that use many, and leaves the quiet ones prompt.
 type budget struct {
-	debt    time.Duration
-	stretch float64 // the spacing that the debt asks for, in units of baseSpacing
+	debt time.Duration
 
 	began, ended time.Time
 	cpu          time.Duration
+	exempt       time.Duration // of this turn
 }
+
+// turnKind sets the price of a turn's CPU time.
+type turnKind time.Duration
+
+const (
+	runtimeTurn turnKind = 0 // the runtime's changes, which no pod can multiply
+	readingTurn turnKind = 1
+	idleTurn    turnKind = 2 // nothing needed reading; an idle node gets half the share
+)
 
 func (b *budget) beginTurn() time.Time {
 	b.began = time.Now()
 	return b.began
 }
 
-// endTurn books the CPU time since the last turn. The runtime's changes are exempt.
-func (b *budget) endTurn(exempt bool) {
+func (b *budget) endTurn(kind turnKind) {
 	now, cpu := time.Now(), processCPU()
 	// The process's clock includes the cost of waking, but also the work of other
 	// goroutines. The turn's length bounds how much of it can be the loop's.
-	cost := min(cpu-b.cpu, 4*now.Sub(b.began)+100*time.Microsecond)
-	if exempt || b.began.IsZero() {
-		cost = 0
+	if !b.began.IsZero() {
+		cost := min(cpu-b.cpu, 4*now.Sub(b.began)+100*time.Microsecond) - b.exempt
+		b.book(max(cost, 0)*time.Duration(kind), now.Sub(b.ended))
 	}
-	b.book(cost, now.Sub(b.ended))
-	b.ended, b.cpu = now, cpu
+	b.ended, b.cpu, b.exempt = now, cpu, 0
 }
 
 func (b *budget) book(cost, elapsed time.Duration) {
-	b.debt = min(max(b.debt-time.Duration(coreShare*float64(elapsed)), 0)+cost, deepestDebt)
-	b.stretch = math.Exp2(float64(b.debt)/float64(debtPerDoubling)) - 1
+	b.debt = max(b.debt-time.Duration(coreShare*float64(elapsed)), 0) + cost
 }
 
-// spacing is the time in which a watch earns a turn. One with more room before
+// spacing is the time in which a watch earns a turn. One with room to spare before
 // a kill gives way first, by a bounded factor so that tiny limits cannot starve it.
 func (b *budget) spacing(room uint64) time.Duration {
-	weight := min(max(float64(room)/(32<<20), 1), 4)
-	return time.Duration(max(b.stretch*weight, 1) * float64(baseSpacing))
+	fair := time.Duration(float64(b.debt-freeDebt) / (coreShare * repaymentRounds))
+	return max(min(timeToUse(room), 4*fair), fair, baseSpacing)
 }
 
 func processCPU() time.Duration {
@@ -73,10 +81,15 @@ type share struct {
 	notBefore time.Time
 }
 
-func (s *share) spend(now time.Time, spacing time.Duration) {
-	s.used = min(max(s.used-float64(now.Sub(s.at))/float64(spacing), 0)+1, burst)
+func (s *share) spend(now time.Time, spacing time.Duration, closing bool) {
+	most := float64(burst)
+	if closing {
+		most = closingBurst
+	}
+	// A turn that has waited its spacing never deepens the debt, and so keeps the reserve for a leak.
+	s.used = min(max(s.used-float64(now.Sub(s.at))/float64(spacing), 0)+1, max(most, s.used-1))
 	s.at = now
-	s.notBefore = now.Add(time.Duration(max(s.used-(burst-1), 0) * float64(spacing)))
+	s.notBefore = now.Add(time.Duration(min(max(s.used-(most-1), 0), 1) * float64(spacing)))
 }
 
 // allowed returns the time wanted, or the later one at which the watch has a turn.

@@ -122,7 +122,14 @@ func (n *Notifier) Wake() { n.waker.wake() }
 // it returns is quiet until it is armed again. The slice is good until the next call.
 func (n *Notifier) Wait() ([]*Watch, error) {
 	for {
-		n.budget.endTurn(n.woken)
+		switch {
+		case n.woken:
+			n.budget.endTurn(runtimeTurn)
+		case len(n.due) > 0:
+			n.budget.endTurn(readingTurn)
+		default:
+			n.budget.endTurn(idleTurn)
+		}
 		n.woken = false
 		if err := n.poller.poll(n.next); err != nil {
 			return nil, err

@@ -11,12 +11,12 @@ import (
 const (
 	// The fastest plausible allocation, in bytes a nanosecond of wall or CPU time.
 	// One core of a 2025 server faults small pages in at 3, and huge ones at 6.
-	fastest = 8
+	fastest = 6
 	// Behind a bell that covers reclaim, only deleting cache makes way for growth, and that is slower.
 	reclaimSlowdown = 16
 	// The shortest pause lets a full-speed leak go about half a MiB.
 	shortestPause = 200 * time.Microsecond
-	// A cgroup that uses no CPU is not looked at more often than this.
+	// A cgroup that uses next to no CPU is not looked at more often than this.
 	shortestIdlePause = 4 * time.Millisecond
 	longestPause      = time.Minute
 )
@@ -35,6 +35,7 @@ type pacer struct {
 	tick      time.Duration // by which a CPU counter can lag
 	turn      time.Time     // a parent is read once in each
 	parents   map[string]*cpuClock
+	reclaim   *reclaimBell // with the eventfd source only
 }
 
 func newPacer(hierarchy *cgroups.Hierarchy) *pacer {
@@ -51,16 +52,17 @@ type cpuClock struct {
 	counter *cgroups.CPUCounter
 	value   time.Duration // 0 if unknown
 	sampled time.Time     // the turn
-	moved   time.Time     // the turn in which the value last changed
+	busy    time.Time     // the last turn that found more than a trickle of use
 	users   int
 }
 
 func (c *cpuClock) sample(turn time.Time) {
 	if c.sampled != turn {
-		if value := c.counter.Read(); value != c.value {
-			c.value, c.moved = value, turn
+		value := c.counter.Read()
+		if c.value == 0 || value-c.value > turn.Sub(c.sampled)/8 {
+			c.busy = turn
 		}
-		c.sampled = turn
+		c.value, c.sampled = value, turn
 	}
 }
 
@@ -72,7 +74,8 @@ type pace struct {
 	// The level had at least this far to go when the clocks were at these values.
 	headroom            uint64
 	parentBase, ownBase time.Duration
-	slowdown            time.Duration
+	cover               cover
+	relaxed             bool // relying on the reclaim bell
 }
 
 func (p *pacer) attach(name cgroups.Name) pace {
@@ -101,15 +104,23 @@ func (p *pace) rebase() { p.parentBase, p.ownBase = p.parent.value, p.own.value 
 func (p *pace) rest() { p.own.counter.Close() }
 
 func (w *Watch) startPacing(covered cover) {
-	w.pace.headroom, w.pace.slowdown = w.headroom(), 1
-	if covered == coversReclaim {
-		w.pace.slowdown = reclaimSlowdown
-	}
+	w.pace.headroom, w.pace.cover = w.headroom(), covered
 	w.lookAgain(w.readAt, timeToUse(w.pace.headroom))
 }
 
+// hurry ends a pause that relied on there being no reclaim.
+func (w *Watch) hurry(now time.Time) {
+	if w.pace.relaxed && !w.lookBy.IsZero() {
+		w.lookFrom, w.lookBy, w.notifier.next = now, now, now
+	}
+}
+
 func (w *Watch) lookAgain(from time.Time, pause time.Duration) {
-	w.lookBy = w.share.allowed(from.Add(max(pause, shortestPause) * w.pace.slowdown))
+	pause = max(pause, shortestPause)
+	if w.pace.relaxed = w.pace.cover == coversReclaim && w.notifier.pacer.reclaim.quiet(from); w.pace.relaxed {
+		pause *= reclaimSlowdown
+	}
+	w.lookBy = w.share.allowed(from.Add(pause))
 	// From half way it may share another's wake-up, which soon brings all into step.
 	w.lookFrom = from.Add(w.lookBy.Sub(from) / 2)
 	w.notifier.next = earlier(w.notifier.next, w.lookBy)
@@ -119,7 +130,7 @@ func (w *Watch) lookAgain(from time.Time, pause time.Duration) {
 func (w *Watch) look(now time.Time) bool {
 	pause, excused := w.excuse()
 	if excused {
-		w.spendTurn(now)
+		w.spendTurn(now, false)
 		w.lookAgain(now, pause)
 	}
 	return excused
@@ -158,7 +169,9 @@ func (w *Watch) excuseByCPU(clock *cpuClock, base time.Duration, enough uint64) 
 	}
 	headroom = w.pace.headroom - min(w.pace.headroom, uint64(used)*fastest)
 	pause = timeToUse(headroom) - pacer.tick
-	if used == 0 && pacer.turn.Sub(clock.moved) > 2*pacer.tick {
+	// One that has been calm for longer than the lag is not in the middle of a leak.
+	// If it has only just begun one, it is found a tick late at worst.
+	if headroom >= enough && pacer.turn.Sub(clock.busy) > 2*pacer.tick {
 		return max(pause, shortestIdlePause), headroom, true
 	}
 	return pause, headroom, pause > timeToUse(enough)

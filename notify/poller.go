@@ -79,6 +79,11 @@ func (p *poller) control(op, fd int, events uint32, t token) error {
 	return unix.EpollCtl(p.fd, op, fd, &unix.EpollEvent{Events: events, Fd: int32(t), Pad: int32(t >> 32)})
 }
 
+// listenOnce has a descriptor that was added as one-shot report its next event.
+func (p *poller) listenOnce(fd int, t token) bool {
+	return p.control(unix.EPOLL_CTL_MOD, fd, unix.EPOLLIN|unix.EPOLLONESHOT, t) == nil
+}
+
 // remove takes fd out of the set and closes it.
 func (p *poller) remove(fd int, t token) {
 	// Closing alone would leave it in while a child between fork and exec has a copy.

@@ -6,6 +6,8 @@ import (
 	"github.com/highwater-nri/highwater/cgroups"
 )
 
+const rareReading = 10 * time.Second
+
 // Watch is one cgroup in a Notifier. Its cycle is Read, Arm, and its return from Wait.
 type Watch struct {
 	// When it needs attention; the zero time is never.
@@ -41,12 +43,18 @@ func (w *Watch) Read() (cgroups.Reading, error) {
 		w.bell.mark()
 	}
 	w.pace.rebase()
-	w.readAt, w.rungFor = time.Now(), time.Time{}
+	began := time.Now()
 	reading, err := w.group.Read()
+	// Sweeps are bounded by their period. Booked, each would briefly slow the pacing of all.
+	if began.Sub(w.readAt) > rareReading {
+		w.notifier.budget.exempt += time.Since(began)
+	}
+	closing := reading.Level > w.reading.Level+max(w.headroom()/16, w.notifier.hierarchy.Pages(batchPages/2))
+	w.readAt, w.rungFor = began, time.Time{}
 	if err == nil {
 		w.reading = reading
 	}
-	w.spendTurn(w.readAt)
+	w.spendTurn(began, closing)
 	return reading, err
 }
 
@@ -89,7 +97,9 @@ func (w *Watch) room() uint64 {
 	return ^uint64(0)
 }
 
-func (w *Watch) spendTurn(now time.Time) { w.share.spend(now, w.notifier.budget.spacing(w.room())) }
+func (w *Watch) spendTurn(now time.Time, closing bool) {
+	w.share.spend(now, w.notifier.budget.spacing(w.room()), closing)
+}
 
 // Close releases all that the watch holds. A Wait that has already returned may still list it.
 func (w *Watch) Close() {

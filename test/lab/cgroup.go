@@ -66,9 +66,14 @@ func (c Cgroup) Counters(file string) (map[string]int64, error) {
 	return counters, err
 }
 
+// UsageFile returns the path of the file that Usage reads.
+func (c Cgroup) UsageFile() string {
+	return filepath.Join(c.Dir(), byVersion("memory.usage_in_bytes", "memory.current"))
+}
+
 // Usage returns the charged memory, cache included.
 func (c Cgroup) Usage() (int64, error) {
-	usage, err := c.Counters(byVersion("memory.usage_in_bytes", "memory.current"))
+	usage, err := c.Counters(filepath.Base(c.UsageFile()))
 	return usage[""], err
 }
 

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/highwater-nri/highwater/test/lab"
+)
+
+const (
+	limit        = 256 * lab.MiB
+	threshold    = limit * 9 / 10
+	pollInterval = 100 * time.Millisecond
+
+	warningTopic = "/highwater/threshold"
+	pollerTopic  = "/lab/poller"
+)
+
+// leak is one kind of trial.
+type leak struct {
+	cache     bool  // the limit is full of cache first
+	rate      int64 // 0 is full speed
+	fromStart bool  // it begins with the first instruction
+}
+
+// sightings are what a subscriber to containerd saw of a series of leaks.
+type sightings struct {
+	lock      sync.Mutex
+	victim    *lab.Container
+	overshoot map[string][]int64 // by topic, for events that came before the kill
+	rates     []float64
+	// The two parts of a warning's overshoot.
+	atReading []int64
+	delivery  []time.Duration
+}
+
+func (s *sightings) receive(event lab.Event) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	if s.victim == nil || event.ContainerID != s.victim.ID {
+		return
+	}
+	// Alive comes second, so the level is one from before the kill.
+	if level, err := s.victim.Cgroup.Level(); err == nil && s.victim.Cgroup.Alive() {
+		s.overshoot[event.Topic] = append(s.overshoot[event.Topic], level-threshold)
+	}
+	if event.Topic == warningTopic {
+		s.atReading = append(s.atReading, event.Bytes("level_bytes")-threshold)
+		s.delivery = append(s.delivery, event.Received.Sub(event.Sent))
+	}
+}
+
+func (s *sightings) describe(topic string, trials int) string {
+	seen := s.overshoot[topic]
+	return fmt.Sprintf("%3d of %d before the kill, overshoot p50 %.1f MiB, p99 %.1f",
+		len(seen), trials, mib(percentile(seen, 50)), mib(percentile(seen, 99)))
+}
+
+// poll is the baseline. It reports through containerd too.
+func poll(ctx context.Context, node *lab.Node, c *lab.Container) {
+	for ticks := time.Tick(pollInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		if level, err := c.Cgroup.Level(); err == nil && level >= threshold {
+			check(node.Publish(pollerTopic, c.ID))
+			return
+		}
+	}
+}
+
+func runLeaks(node *lab.Node, l leak, trials int) *sightings {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s := &sightings{overshoot: map[string][]int64{}}
+	check(node.Subscribe(ctx, s.receive))
+	pod := must(node.RunPod("leaky", limit))
+	phases := rand.New(rand.NewPCG(1, 2))
+	for range trials {
+		spec := lab.Spec{Limit: limit}
+		if l.fromStart {
+			spec.Script = []string{fmt.Sprint("grow ", lab.GiB)}
+		}
+		c := must(pod.Create(spec))
+		s.lock.Lock()
+		s.victim = c
+		s.lock.Unlock()
+		check(c.Start())
+		polling, stop := context.WithCancel(ctx)
+		go poll(polling, node, c)
+		if !l.fromStart {
+			const rehearsal = 200 * lab.MiB // also has the hypervisor back the pages, without which a leak is slower
+			s.rates = append(s.rates, mib(rehearsal)/must(c.Do("grow", rehearsal)).Seconds())
+			must(c.Do("free"))
+			if l.cache {
+				must(c.Do("cache /disk/file", limit+32*lab.MiB))
+			}
+			time.Sleep(pollInterval + time.Duration(phases.Int64N(int64(pollInterval))))
+			must(c.Do("start grow", lab.GiB, l.rate))
+		}
+		for c.Cgroup.Alive() { // lighter than asking CRI, on cores that the measurement needs
+			time.Sleep(50 * time.Millisecond)
+		}
+		must(c.Wait())
+		stop()
+		if l.cache {
+			check(pod.RemoveFile("file"))
+		}
+		check(c.Remove())
+	}
+	check(pod.Remove())
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	s.victim = nil
+	return s
+}
+
+func benchReaction(node *lab.Node) {
+	for _, source := range lab.Sources() {
+		daemon := startDaemon(source)
+		for _, cache := range []bool{false, true} {
+			s := runLeaks(node, leak{cache: cache}, *trials)
+			name, most := "no cache", 3.0
+			if cache {
+				name = "limit full of cache"
+			}
+			if cache || source == "paced" {
+				most = 5
+			}
+			seen := s.overshoot[warningTopic]
+			row(fmt.Sprintf("%s, %s, %.1f GiB/s", source, name, percentile(s.rates, 50)/1024), s.describe(warningTopic, *trials),
+				fmt.Sprintf("all, p50 <= %g MiB", most), len(seen) == *trials && mib(percentile(seen, 50)) <= most)
+			row("  of which", fmt.Sprintf("%.1f MiB at the reading, then %.2f ms to the subscriber",
+				mib(percentile(s.atReading, 50)), millis(percentile(s.delivery, 50))), "", false)
+			row("100 ms poller, the same leaks", s.describe(pollerTopic, *trials), "", false)
+		}
+		s := runLeaks(node, leak{fromStart: true}, *trials)
+		row(source+", from the first instruction", s.describe(warningTopic, *trials), "all", len(s.overshoot[warningTopic]) == *trials)
+		daemon.Stop(unix.SIGTERM)
+	}
+}
