@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/containerd/ttrpc"
 	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 // ErrDisconnected means that the runtime closed the connection.
@@ -65,7 +66,7 @@ func interceptConfigure(log logrus.FieldLogger, configure func(string) error) tt
 		var request *api.ConfigureRequest
 		response, err := method(ctx, func(message any) error {
 			request, _ = message.(*api.ConfigureRequest)
-			return unmarshal(message)
+			return decode(unmarshal, message)
 		})
 		if err != nil || request == nil {
 			return response, err
@@ -77,6 +78,21 @@ func interceptConfigure(log logrus.FieldLogger, configure func(string) error) tt
 			Info("connected to the runtime")
 		return response, nil
 	}
+}
+
+// decode uses NRI's generated decoder in place of ttrpc's, whose reflection is
+// most of the time that a start waits for. ttrpc yields the bytes only as the
+// unknown fields of an empty message.
+func decode(unmarshal ttrpc.Unmarshaler, message any) error {
+	generated, ok := message.(interface{ UnmarshalVT([]byte) error })
+	if !ok {
+		return unmarshal(message)
+	}
+	var raw emptypb.Empty
+	if err := unmarshal(&raw); err != nil {
+		return err
+	}
+	return generated.UnmarshalVT(raw.ProtoReflect().GetUnknown())
 }
 
 // watchedConn tells when the stub, or anyone else, has closed it.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"time"
@@ -33,18 +34,21 @@ func benchStart(node *lab.Node) {
 	}
 	check(node.Containerd.Await(`stopwatch\" connected and synchronized`, 2))
 	measure := func() (gaps []time.Duration) {
-		pod := must(node.RunPod("churn", limit))
-		for range 5 * *trials {
-			c := must(pod.Run(lab.Spec{Limit: limit}))
-			began := <-before
-			gaps = append(gaps, (<-after).Sub(began))
-			check(c.Remove())
+		for len(gaps) < 5**trials {
+			// Removing a container keeps containerd busy for a while, so do that in batches.
+			pod := must(node.RunPod("churn", 0))
+			for i := range 50 {
+				must(pod.Run(lab.Spec{Name: fmt.Sprint("app-", i), Limit: limit}))
+				began := <-before
+				gaps = append(gaps, (<-after).Sub(began))
+			}
+			check(pod.Remove())
+			time.Sleep(time.Second)
 		}
-		check(pod.Remove())
 		return gaps
 	}
 	describe := func(gaps []time.Duration) string {
-		return fmt.Sprintf("p50 %.2f ms, p99 %.2f", millis(percentile(gaps, 50)), millis(percentile(gaps, 99)))
+		return fmt.Sprintf("p50 %.2f ms, p90 %.2f, p99 %.2f", millis(percentile(gaps, 50)), millis(percentile(gaps, 90)), millis(percentile(gaps, 99)))
 	}
 	bare := measure()
 	row("between two plugins, without highwater", describe(bare), "", false)
@@ -53,6 +57,25 @@ func benchStart(node *lab.Node) {
 	daemon.Stop(unix.SIGTERM)
 	added := millis(percentile(gaps, 99) - percentile(bare, 50))
 	row("with highwater", fmt.Sprintf("%s: %.2f over the bare p50", describe(gaps), added), "1 ms", added < 1)
+
+	// The tail above is mostly containerd's and runc's, on the same cores. This is the call alone.
+	runtime := must(lab.StartRuntime())
+	defer runtime.Stop()
+	daemon = must(lab.StartDaemon(runtime.Config()))
+	var calls []time.Duration
+	for i := range 10 * *trials {
+		pod := lab.Cgroup(fmt.Sprint("/kubepods/pod", i))
+		container := pod + "/app"
+		check(errors.Join(container.Create(), container.SetLimit(limit)))
+		time.Sleep(20 * time.Millisecond)
+		began := time.Now()
+		check(runtime.Start(string(container), string(pod), string(container)))
+		calls = append(calls, time.Since(began))
+		time.Sleep(20 * time.Millisecond)
+		check(errors.Join(runtime.End(string(container)), pod.Remove()))
+	}
+	daemon.Stop(unix.SIGTERM)
+	row("the call alone, from NRI's runtime library", describe(calls), "1 ms", percentile(calls, 99) < time.Millisecond)
 }
 
 func benchSynchronize(node *lab.Node) {

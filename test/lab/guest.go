@@ -17,6 +17,9 @@ import (
 
 const kernelsEnv = "LAB_KERNELS"
 
+// GuestRootCgroup is a second mount of a v2 guest's hierarchy, which the lab's own does not hide.
+const GuestRootCgroup = "/cgroup"
+
 // Guest is an emulated x86-64 machine with no network, for what the host's
 // kernel cannot or must not do. Its timings mean something only as ratios.
 type Guest struct {
@@ -53,7 +56,8 @@ if %t; then
 else
 	mount -t cgroup2 cgroup cgroup
 	for c in $(cat cgroup/cgroup.controllers); do echo +$c >cgroup/cgroup.subtree_control; done
-	mkdir cgroup/test
+	mkdir cgroup/test /cgroup
+	mount -o bind cgroup /cgroup
 	join='echo 0 >/sys/fs/cgroup/test/cgroup.procs'
 fi
 cd /

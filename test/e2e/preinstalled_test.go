@@ -1,0 +1,90 @@
+//go:build lab
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/highwater-nri/highwater/test/lab"
+)
+
+const preinstalledLog = "/var/log/highwater.log"
+
+// preinstall restarts containerd with highwater in its plugin folder.
+func (r *rig) preinstall(config string) {
+	remove := must(node.Preinstall("90-highwater", lab.Program("highwater"), config))
+	r.Cleanup(func() {
+		if r.Failed() {
+			log, _ := os.ReadFile(preinstalledLog)
+			r.Logf("the daemon's log:\n%s", log)
+		}
+		r.stopContainerd(unix.SIGTERM)
+		r.check(lab.Eventually(r.noPreinstalledProcess))
+		r.check(errors.Join(remove(), os.Remove(preinstalledLog), node.StartContainerd()))
+	})
+	r.stopContainerd(unix.SIGTERM)
+	r.startContainerd()
+}
+
+func (r *rig) awaitPreinstalledLog(text string, times int) {
+	r.Helper()
+	r.check(lab.Eventually(func() error {
+		if log, _ := os.ReadFile(preinstalledLog); strings.Count(string(log), text) < times {
+			return fmt.Errorf("the log does not have %q %d times", text, times)
+		}
+		return nil
+	}))
+}
+
+func preinstalledPid() int {
+	for _, link := range must(filepath.Glob("/proc/[0-9]*/exe")) {
+		if target, _ := os.Readlink(link); strings.HasSuffix(target, "/90-highwater") {
+			return must(strconv.Atoi(filepath.Base(filepath.Dir(link))))
+		}
+	}
+	return 0
+}
+
+func (r *rig) noPreinstalledProcess() error {
+	if pid := preinstalledPid(); pid != 0 {
+		return fmt.Errorf("the plugin, process %d, has outlived its runtime", pid)
+	}
+	return nil
+}
+
+func TestPreinstalled(t *testing.T) {
+	eachSourceUnstarted(t, func(r *rig) {
+		r.preinstall(fmt.Sprintf("{notifier: %s, rules: [{above: 85%%}]}", r.source))
+		r.awaitPreinstalledLog("source="+r.source, 1)
+		r.awaitPreinstalledLog(lab.Synchronized, 1)
+		c := r.app()
+		r.growTo(c, percent(70))
+		r.expectLabelled(c.Cgroup, "pod.name", "web")
+		r.expectNothingInheritable(preinstalledPid())
+		r.expectRefusal(must(lab.DaemonCommand("")), "another highwater is already running")
+
+		r.stopContainerd(unix.SIGKILL)
+		r.check(lab.Eventually(r.noPreinstalledProcess))
+		r.startContainerd()
+		r.awaitPreinstalledLog(lab.Synchronized, 2)
+		r.expectLabels(r.leakToDeath(c), map[string]any{"rule": "above 85%"})
+		r.awaitPreinstalledLog("event=threshold id="+c.ID, 1)
+	})
+}
+
+func TestPreinstalledWithABadConfig(t *testing.T) {
+	r := bestSource(t)
+	r.preinstall("rulez: []")
+	const reason = "line 1: rulez: unknown key"
+	r.awaitPreinstalledLog(reason, 1)
+	r.check(node.Containerd.Await(reason, 1))
+	r.do(r.app(), "sleep 0")
+}

@@ -1,0 +1,280 @@
+//go:build lab
+
+// Package e2e tests the highwater binary against a real containerd, runc and
+// kernel. The same suite runs for each source, natively and in the guests.
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/highwater-nri/highwater/test/lab"
+)
+
+const (
+	mib   = lab.MiB
+	limit = 64 * mib
+	// Slow enough for an emulated guest to follow: the last tenth of a limit takes most of a second.
+	leakRate = 8 * mib
+	// Less than the 30 s after which a sweep would hide a source that does not work.
+	eventPatience = 20 * time.Second
+	// How long a workload is left doing what must cause no event. Clearing is polled once a second.
+	quietTime = 1500 * time.Millisecond
+)
+
+var (
+	node       *lab.Node
+	sourceList = flag.String("sources", "", "comma-separated notifiers to test (default: all that the machine has)")
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	lab.Main(func() int {
+		var err error
+		if node, err = lab.StartNode(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+		return m.Run()
+	})
+}
+
+func sources() []string {
+	if *sourceList != "" {
+		return strings.Split(*sourceList, ",")
+	}
+	return lab.Sources()
+}
+
+// rig is one test's daemon, and its view of containerd's bus.
+type rig struct {
+	*testing.T
+	source string
+	daemon *lab.Process
+	events chan lab.Event
+}
+
+// newRig starts no daemon yet.
+func newRig(t *testing.T, source string) *rig {
+	r := &rig{T: t, source: source, events: make(chan lab.Event, 1024)}
+	r.subscribe()
+	return r
+}
+
+// eachSource runs a test once for each source, with a daemon of that config.
+func eachSource(t *testing.T, config string, test func(*rig)) {
+	eachSourceUnstarted(t, func(r *rig) {
+		r.start(config)
+		test(r)
+	})
+}
+
+func eachSourceUnstarted(t *testing.T, test func(*rig)) {
+	for _, source := range sources() {
+		t.Run(source, func(t *testing.T) { test(newRig(t, source)) })
+	}
+}
+
+// bestSource is for what does not depend on the source.
+func bestSource(t *testing.T) *rig { return newRig(t, sources()[0]) }
+
+func (r *rig) check(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+// must is for the lab's own steps: it ends the whole run.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func (r *rig) subscribe() {
+	r.check(node.Subscribe(r.Context(), func(e lab.Event) { r.events <- e }))
+}
+
+func (r *rig) start(config string) {
+	r.Helper()
+	r.launch(config)
+	r.check(r.daemon.Await(lab.Synchronized, 1))
+	if !regexp.MustCompile(`source"?[=:]"?` + r.source).MatchString(r.daemon.Output()) {
+		r.Fatalf("the daemon did not choose %s", r.source)
+	}
+}
+
+// launch asks for paced by name, and leaves the others to "auto".
+func (r *rig) launch(config string) {
+	if r.source == "paced" && !strings.Contains(config, "notifier") {
+		config += "\nnotifier: paced"
+	}
+	r.adopt(must(lab.Start(must(lab.DaemonCommand(config)))))
+}
+
+// adopt ends the daemon with the test, and expects it to go quietly.
+func (r *rig) adopt(daemon *lab.Process) {
+	r.daemon = daemon
+	r.Cleanup(func() {
+		if daemon.Running() {
+			daemon.Signal(unix.SIGCONT)
+			if code := daemon.Stop(unix.SIGTERM); code != 0 {
+				r.Errorf("the daemon exited with %d", code)
+			}
+		}
+		if r.Failed() {
+			r.Logf("the daemon's log:\n%s", daemon.Output())
+		}
+	})
+}
+
+func (r *rig) pod(limit int64) *lab.Pod {
+	r.Helper()
+	pod, err := node.RunPod("web", limit)
+	r.check(err)
+	r.Cleanup(func() { r.check(pod.Remove()) })
+	return pod
+}
+
+func (r *rig) run(pod *lab.Pod, spec lab.Spec) *lab.Container {
+	r.Helper()
+	c, err := pod.Run(spec)
+	r.check(err)
+	return c
+}
+
+// app is the usual pod: one container, with the same limit on both.
+func (r *rig) app() *lab.Container { return r.run(r.pod(limit), lab.Spec{Limit: limit}) }
+
+func (r *rig) do(c *lab.Container, words ...any) {
+	r.Helper()
+	_, err := c.Do(words...)
+	r.check(err)
+}
+
+func percent(n int64) int64 { return limit * n / 100 }
+
+func (r *rig) growTo(c *lab.Container, level int64) {
+	r.Helper()
+	r.check(c.GrowTo(level))
+}
+
+// expect returns the next event, which must be of this type and container.
+func (r *rig) expect(kind, containerID string) lab.Event {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(r.Context(), eventPatience)
+	defer cancel()
+	select {
+	case e := <-r.events:
+		if e.Topic != "/highwater/"+kind || e.ContainerID != containerID {
+			r.Fatalf("got %+v, want %s of %s", e, kind, containerID)
+		}
+		if kind == "threshold" && e.Bytes("level_bytes") < e.Bytes("threshold_bytes") {
+			r.Fatalf("fired below its threshold: %+v", e)
+		}
+		return e
+	case <-ctx.Done():
+		r.Fatalf("no %s event for %s", kind, containerID)
+		return lab.Event{}
+	}
+}
+
+func (r *rig) expectNothing() {
+	r.Helper()
+	select {
+	case e := <-r.events:
+		r.Fatalf("unexpected event %+v", e)
+	case <-time.After(quietTime):
+	}
+}
+
+func (r *rig) expectLabels(e lab.Event, want map[string]any) {
+	r.Helper()
+	for key, value := range want {
+		if e.Labels[key] != fmt.Sprint(value) {
+			r.Errorf("%s is %q, want %v", key, e.Labels[key], value)
+		}
+	}
+}
+
+// leakToDeath expects one warning, which the kill shows to have come first.
+func (r *rig) leakToDeath(c *lab.Container) lab.Event {
+	r.Helper()
+	r.do(c, "start grow", lab.GiB, leakRate)
+	e := r.expect("threshold", c.ID)
+	if e.Bytes("level_bytes") >= e.Bytes("limit_bytes") {
+		r.Errorf("warned only at the limit: %+v", e)
+	}
+	r.expectKilled(c)
+	return e
+}
+
+func (r *rig) expectKilled(c *lab.Container) {
+	r.Helper()
+	status, err := c.Wait()
+	r.check(err)
+	if status.GetExitCode() != 137 {
+		r.Fatalf("the leak ended with exit code %d, not a kill", status.GetExitCode())
+	}
+	// A reading between the kill and the runtime's notice of it sees the level fall.
+	for len(r.events) > 0 {
+		r.expect("cleared", c.ID)
+	}
+}
+
+// cross is the control that shows a container to be watched.
+func (r *rig) cross(c *lab.Container) lab.Event {
+	r.Helper()
+	r.growTo(c, percent(93))
+	return r.expect("threshold", c.ID)
+}
+
+func (r *rig) expectLabelled(cgroup lab.Cgroup, key, want string) {
+	r.Helper()
+	r.check(lab.Eventually(func() error {
+		if labels, err := cgroup.Labels(); labels["user.io.kubernetes."+key] != want {
+			return fmt.Errorf("%s has the labels %v (%v), want %s=%s", cgroup, labels, err, key, want) //nolint:errorlint // may be nil
+		}
+		return nil
+	}))
+}
+
+// cgroupDescriptors returns the daemon's descriptors on files of a cgroup.
+func (r *rig) cgroupDescriptors(cgroup lab.Cgroup) (targets []string) {
+	for _, target := range must(lab.Descriptors(r.daemon.Pid)) {
+		if strings.Contains(target, string(cgroup)+"/") {
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
+func (r *rig) expectReleased(cgroup lab.Cgroup) {
+	r.Helper()
+	r.check(lab.Eventually(func() error {
+		if held := r.cgroupDescriptors(cgroup); held != nil {
+			return fmt.Errorf("the daemon still holds %v", held)
+		}
+		return nil
+	}))
+}
+
+func (r *rig) goroutines() int {
+	const dump = "goroutine dump"
+	dumps := strings.Count(r.daemon.Output(), dump)
+	r.daemon.Signal(unix.SIGUSR1)
+	r.check(r.daemon.Await(dump, dumps+1))
+	counts := regexp.MustCompile(`goroutines=(\d+)`).FindAllStringSubmatch(r.daemon.Output(), -1)
+	return must(strconv.Atoi(counts[dumps][1]))
+}
