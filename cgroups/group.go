@@ -38,6 +38,9 @@ type Reading struct {
 	Limit uint64
 	// SwapAllowance is how much the cgroup can really put in swap beyond Limit.
 	SwapAllowance uint64
+	// Unsure says that the kernel's statistics do not account for all of Usage,
+	// so Level may be too low. They catch up within 2 s.
+	Unsure bool
 }
 
 // Ceiling is the level at which the kernel kills, or 0 if there is no limit.
@@ -52,6 +55,8 @@ func (r Reading) Ceiling() uint64 {
 // they are all for one goroutine.
 type Group struct {
 	Name Name
+	// Thorough makes every reading look at the children too. Without it only an unsure one does.
+	Thorough bool
 
 	h                                                            *Hierarchy
 	usage, limit, swapUsage, swapLimit, kernel, swappiness, stat file
@@ -138,6 +143,11 @@ func (g *Group) readUsage() (usage, unlistedSwap uint64, err error) {
 
 // Read takes a reading. It returns ErrGone once the cgroup has been removed.
 func (g *Group) Read() (Reading, error) {
+	visits := mostDescendants
+	return g.read(&visits)
+}
+
+func (g *Group) read(visits *int) (Reading, error) {
 	// The files cannot be read at one instant, and cache that is dropped between
 	// two of them looks like a jump in the level. So read usage on both sides.
 	before, _, err := g.readUsage()
@@ -165,7 +175,12 @@ func (g *Group) Read() (Reading, error) {
 		if g.h.Version == V2 {
 			parts = less(parts, s.slab)
 		}
-		r.Level = min(r.Level, parts+g.h.Pages(128*runtime.NumCPU()))
+		if most := parts + g.h.Pages(128*runtime.NumCPU()); r.Level > most {
+			r.Level, r.Unsure = most, true
+		}
+	}
+	if r.Unsure || g.Thorough {
+		g.raiseToChildren(&r, visits)
 	}
 	if r.Limit, err = g.readLimit(); err == nil && g.CountsSwap() {
 		r.SwapAllowance, err = g.swapAllowance(r.Limit)

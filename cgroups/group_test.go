@@ -82,7 +82,7 @@ func TestRead(t *testing.T) {
 func TestCacheOnItsWayOutIsNotLevel(t *testing.T) {
 	stat := statText("", map[string]int{"active_file": 0, "inactive_anon": 10, "kernel": 1})
 	g := fakeGroup(t, V2, files{"memory.current": int64(1) << 40, "memory.max": "max", "memory.stat": stat}, func(*Hierarchy) {})
-	if r, err := g.Read(); err != nil || r.Level != 11*mib+g.h.Pages(128*runtime.NumCPU()) {
+	if r, err := g.Read(); err != nil || !r.Unsure || r.Level != 11*mib+g.h.Pages(128*runtime.NumCPU()) {
 		t.Errorf("got %+v (%v)", r, err)
 	}
 }

@@ -90,18 +90,6 @@ func (h *Hierarchy) ID(name Name) (uint64, error) {
 	return stat.Ino, pathError(h.dir(name), err)
 }
 
-// TopLevel returns the root and its children. Every process is in or below one of them.
-func (h *Hierarchy) TopLevel() ([]Name, error) {
-	entries, err := os.ReadDir(h.memoryDir)
-	names := []Name{{}}
-	for _, entry := range entries {
-		if entry.IsDir() {
-			names = append(names, Name{entry.Name()})
-		}
-	}
-	return names, err
-}
-
 // ErrGone means that a cgroup does not exist, or no longer does.
 var ErrGone = errors.New("no such cgroup")
 

@@ -41,8 +41,8 @@ func openTripwire(n *Notifier) (kernelSource, error) {
 
 // ringsForOwnMemory arms every cgroup that this process could be below, and allocates.
 func (t *tripwire) ringsForOwnMemory() bool {
-	names, _ := t.notifier.hierarchy.TopLevel()
-	for _, name := range names {
+	names, _ := t.notifier.hierarchy.Children(nil)
+	for _, name := range append(names, nil) {
 		if b, err := t.newBell(name, nil); err == nil {
 			defer b.close()
 			b.set(b.slot.charged.Load()+1, 0)

@@ -58,6 +58,9 @@ func (w *Watch) Read() (cgroups.Reading, error) {
 	return reading, err
 }
 
+// Group returns the cgroup, which stays the watch's to close.
+func (w *Watch) Group() *cgroups.Group { return w.group }
+
 // Peek takes a reading and leaves the watch as it is armed.
 func (w *Watch) Peek() (cgroups.Reading, error) { return w.group.Read() }
 

@@ -108,7 +108,7 @@ func (m *monitor) check(s *subject) {
 
 	if s.watch != nil {
 		period := sweepPeriod
-		if decision.Poll {
+		if decision.Poll || s.reading.Unsure {
 			period = pollPeriod
 		}
 		deadline := m.nextMultiple(period, now)

@@ -50,6 +50,7 @@ func (c *container) event(rule config.Rule, found policy.Finding, now time.Time)
 // largest container, which reports it unless it has already reported its own.
 func (m *monitor) decidePod(p *pod, now time.Time) policy.Decision {
 	p.gauge = p.measure()
+	p.watch.Group().Thorough = p.gauge.Limit > 0 || !p.gauge.PercentOnly // only then does its level matter
 	if len(p.containers) == 0 {
 		if !p.tracker.Lingers(p.gauge, now) {
 			m.removePod(p)
@@ -80,7 +81,7 @@ func (p *pod) measure() policy.Gauge {
 				tmpfs += c.peek().Tmpfs
 			}
 		}
-		p.leftover, p.recount = policy.Leftover(p.reading.Tmpfs, tmpfs), false
+		p.leftover, p.recount = policy.Leftover(p.reading.Tmpfs, tmpfs), p.reading.Unsure
 	}
 	memory := func(r cgroups.Reading) policy.Memory {
 		return policy.Memory{Level: r.Level, Limit: r.Limit, SwapAllowance: r.SwapAllowance}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/highwater-nri/highwater/cgroups"
 	"github.com/highwater-nri/highwater/test/lab"
 )
 
@@ -179,4 +180,24 @@ func TestNoLimitMeansNoPercentage(t *testing.T) {
 		r.expectLabels(r.expect("threshold", c.ID), map[string]any{"rule": "above 32Mi", "limit_bytes": 0})
 		r.expectNothing()
 	})
+}
+
+// A pod's own statistics can stand still for 2 s, and a burst is over long before.
+func TestPodLevelFollowsEveryBurst(t *testing.T) {
+	r := bestSource(t)
+	c := r.run(r.pod(limit), lab.Spec{})
+	group := must(must(cgroups.Mount(lab.CgroupMount)).Open(must(cgroups.ParseName(string(c.Pod.Cgroup)))))
+	defer group.Close()
+	group.Thorough = true
+	for _, cache := range []int64{0, 2 * limit} {
+		for range 10 {
+			r.do(c, "cache /disk/file", cache)
+			must(group.Read())
+			r.do(c, "grow", percent(50))
+			if reading := must(group.Read()); int64(reading.Level) < percent(48) {
+				t.Fatalf("with %d of cache: %+v", cache, reading)
+			}
+			r.do(c, "free")
+		}
+	}
 }

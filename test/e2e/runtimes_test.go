@@ -27,13 +27,15 @@ func (r *rig) scriptedRuntime() *lab.Runtime {
 
 // cgroup creates a cgroup. A limit of 0 is none.
 func (r *rig) cgroup(path string, limit int64) lab.Cgroup {
+	top, _, _ := strings.Cut(path[1:], "/")
+	if _, err := os.Stat(lab.Cgroup("/" + top).Dir()); err != nil { // the first to come is the last to go
+		r.Cleanup(func() { r.check(lab.Cgroup("/" + top).Remove()) })
+	}
 	cgroup := lab.Cgroup(path)
 	r.check(cgroup.Create())
 	if limit > 0 {
 		r.check(cgroup.SetLimit(limit))
 	}
-	top, _, _ := strings.Cut(path[1:], "/")
-	r.Cleanup(func() { r.check(lab.Cgroup("/" + top).Remove()) })
 	return cgroup
 }
 

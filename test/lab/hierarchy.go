@@ -172,7 +172,7 @@ func removeCgroup(dir string) error {
 
 // Patience bounds every wait. It is sized for an emulated guest on a busy
 // machine: it turns a hang into a failure, and measures nothing.
-const Patience = 2 * time.Minute
+const Patience = time.Minute
 
 // Eventually calls check until it succeeds, and otherwise returns its last error.
 func Eventually(check func() error) error {

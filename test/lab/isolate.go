@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -70,6 +71,13 @@ func runOutside() (code int, err error) {
 	}
 	if _, err := os.Stat(Program("containerd")); err != nil {
 		return 0, fmt.Errorf(`run this through make, or set %s to the folder that "make lab" fills: %w`, binEnv, err)
+	}
+	// What the caller's shell has left open stays outside.
+	inherited, _ := Descriptors(os.Getpid())
+	for name := range inherited {
+		if fd, _ := strconv.Atoi(name); fd > 2 {
+			unix.CloseOnExec(fd)
+		}
 	}
 	interrupted := make(chan os.Signal, 1)
 	signal.Notify(interrupted, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
