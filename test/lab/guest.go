@@ -28,14 +28,14 @@ type Guest struct {
 	Options  string // for the kernel's command line
 }
 
-// In loading order. Those that a kernel has built in have no file.
+// In loading order, which varies a little, so they are tried twice. Those that a kernel has built in have no file.
 var modules = strings.Fields(`virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk
 	crc16 crc32c_generic mbcache jbd2 ext4 overlay`)
 
 const initramfsInit = `#!/busybox sh
 /busybox mkdir /new
 /busybox mount -t devtmpfs dev /dev
-for module in /modules/*; do /busybox insmod $module; done
+for module in /modules/* /modules/*; do /busybox insmod $module 2>/dev/null; done
 /busybox mount -t ext4 -o nobarrier /dev/vda /new
 exec /busybox switch_root /new /init
 `

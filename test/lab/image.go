@@ -51,7 +51,10 @@ func workloadImage() ([]byte, error) {
 	layer := add("layer.v1.tar", rootfs)
 	config := add("config.v1+json", encode(object{
 		"architecture": runtime.GOARCH, "os": "linux",
-		"config": object{"Entrypoint": []string{"/workload"}},
+		"config": object{
+			"Entrypoint": []string{"/workload"},
+			"Env":        []string{"GODEBUG=disablethp=1"}, // or as pause it takes a tenth of a small pod's limit
+		},
 		"rootfs": object{"type": "layers", "diff_ids": []any{layer["digest"]}},
 	}))
 	manifest := add("manifest.v1+json", encode(object{"schemaVersion": 2, "config": config, "layers": []object{layer}}))
