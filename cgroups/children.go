@@ -1,6 +1,7 @@
 package cgroups
 
 import (
+	"iter"
 	"os"
 	"slices"
 
@@ -14,26 +15,36 @@ const mostDescendants = 32
 // a parent's memory.stat can stand still for 2 s while a child allocates: the
 // kernel stops noting changes once the child is due for a refresh.
 func (g *Group) raiseToChildren(r *Reading, visits *int) {
-	var dir unix.Stat_t
-	if unix.Stat(g.h.dir(g.Name), &dir) != nil || dir.Nlink <= 2 {
-		return
-	}
-	children, _ := g.h.Children(g.Name)
 	var sum Reading
-	for _, name := range children {
-		if *visits == 0 {
-			break
-		}
-		*visits--
+	for name := range g.h.someChildren(g.Name, visits) {
 		child := g.h.group(name)
 		if part, err := child.read(visits); err == nil {
 			sum.Level, sum.Cache, sum.Tmpfs = sum.Level+part.Level, sum.Cache+part.Cache, sum.Tmpfs+part.Tmpfs
 		}
 		child.Close()
 	}
+	if sum.Level == 0 {
+		return
+	}
 	ofDeadChildren := less(r.Tmpfs, sum.Tmpfs)
 	r.Level = max(r.Level, min(sum.Level+ofDeadChildren, less(r.Usage, sum.Cache)))
 	r.Cache = min(r.Cache, r.Usage-r.Level)
+}
+
+// someChildren yields a cgroup's children while visits last.
+func (h *Hierarchy) someChildren(name Name, visits *int) iter.Seq[Name] {
+	return func(yield func(Name) bool) {
+		var dir unix.Stat_t
+		if unix.Stat(h.dir(name), &dir) != nil || dir.Nlink <= 2 { // a tenth of the cost of a listing
+			return
+		}
+		children, _ := h.Children(name)
+		for _, child := range children {
+			if *visits--; *visits < 0 || !yield(child) {
+				return
+			}
+		}
+	}
 }
 
 // Children returns the cgroups directly below one.

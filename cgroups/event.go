@@ -11,10 +11,12 @@ import (
 // signals it when the cgroup is removed.
 type Event struct {
 	// Threshold is the Usage whose crossing, in either direction, is the event.
-	// Without one, the event is each 512 pages that reclaim scans, here or below.
+	// Without one or OOM, the event is each 512 pages that reclaim scans, here or below.
 	Threshold uint64
 	// WithSwap is the group's CountsSwap.
 	WithSwap bool
+	// OOM is the event of running out of memory at this limit or one above. It comes before any kill.
+	OOM bool
 }
 
 // Register returns a CLOEXEC, non-blocking eventfd for the event. Closing it
@@ -33,6 +35,8 @@ func (h *Hierarchy) Register(name Name, event Event) (int, error) {
 	memoryEvent := cgroup1.MemoryPressureEvent(cgroup1.LowPressure, cgroup1.HierarchyMode)
 	if event.Threshold > 0 {
 		memoryEvent = cgroup1.MemoryThresholdEvent(event.Threshold, event.WithSwap)
+	} else if event.OOM {
+		memoryEvent = cgroup1.OOMEvent()
 	}
 	fd, err := group.RegisterMemoryEvent(memoryEvent)
 	if err != nil {

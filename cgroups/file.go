@@ -2,6 +2,7 @@ package cgroups
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -65,4 +66,29 @@ func (f *file) close() {
 		_ = unix.Close(f.fd) // nothing was written
 		f.held = false
 	}
+}
+
+// readField returns the number after a label in a file. Any goroutine may call it.
+func readField(path, label string) (uint64, error) {
+	f := file{path: path}
+	defer f.close()
+	var buffer [8 << 10]byte
+	text, err := f.read(buffer[:])
+	if err != nil {
+		return 0, err
+	}
+	n, err := field(text, label)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", path, err)
+	}
+	return n, nil
+}
+
+func field(text []byte, label string) (uint64, error) {
+	_, rest, found := bytes.Cut(text, []byte(label))
+	if !found {
+		return 0, errors.New("it has no " + label)
+	}
+	rest = bytes.TrimLeft(rest, " ")
+	return strconv.ParseUint(string(rest[:len(rest)-len(bytes.TrimLeft(rest, "0123456789"))]), 10, 64)
 }

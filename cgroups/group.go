@@ -5,24 +5,22 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
-	"strings"
 )
 
 // fileNames are the files of one version. A name is empty where it has no such file.
 type fileNames struct {
-	usage, limit, swapUsage, swapLimit, kernel, swappiness, cpu string
+	usage, limit, swapUsage, swapLimit, kernel, swappiness, cpu, kills string
 }
 
 var (
 	v1Files = fileNames{
 		usage: "memory.usage_in_bytes", limit: "memory.limit_in_bytes",
 		swapUsage: "memory.memsw.usage_in_bytes", swapLimit: "memory.memsw.limit_in_bytes", // memory plus swap
-		kernel: "memory.kmem.usage_in_bytes", swappiness: "memory.swappiness", cpu: "cpuacct.usage",
+		kernel: "memory.kmem.usage_in_bytes", swappiness: "memory.swappiness", cpu: "cpuacct.usage", kills: "memory.oom_control",
 	}
 	v2Files = fileNames{
 		usage: "memory.current", limit: "memory.max",
-		swapUsage: "memory.swap.current", swapLimit: "memory.swap.max", cpu: "cpu.stat",
+		swapUsage: "memory.swap.current", swapLimit: "memory.swap.max", cpu: "cpu.stat", kills: "memory.events",
 	}
 )
 
@@ -34,6 +32,8 @@ type Reading struct {
 	Usage uint64
 	// Cache is the file cache within Usage; Tmpfs is the tmpfs within Level.
 	Cache, Tmpfs uint64
+	// Heap is the anonymous memory within Level; Kernel is the kernel's own within Usage.
+	Heap, Kernel uint64
 	// Limit is the limit on memory alone, or 0 if there is none.
 	Limit uint64
 	// SwapAllowance is how much the cgroup can really put in swap beyond Limit.
@@ -72,10 +72,9 @@ func (h *Hierarchy) Open(name Name) (*Group, error) {
 		g.Close()
 		return nil, err
 	}
-	// Under systemd, crun puts the container in a child of its scope. The scope
-	// counts the same memory, but need not carry the limit.
-	if limit == 0 && strings.HasSuffix(name.String(), ".scope") {
-		child := h.group(slices.Concat(name, Name{"container"}))
+	// The scope counts the same memory as crun's child, but need not carry the limit.
+	if inner := name.crunChild(); limit == 0 && inner != nil {
+		child := h.group(inner)
 		if limit, _ := child.readLimit(); limit > 0 {
 			g, child = child, g
 		}
@@ -171,7 +170,7 @@ func (g *Group) read(visits *int) (Reading, error) {
 		// Cache on its way out is off the kernel's lists but still charged, and
 		// with large folios that is up to 62 MiB. So the level may exceed the sum of
 		// its parts only by what each CPU has yet to report.
-		parts := s.itemised + swap
+		parts := s.itemised + s.kernel + swap
 		if g.h.Version == V2 {
 			parts = less(parts, s.slab)
 		}
@@ -182,6 +181,8 @@ func (g *Group) read(visits *int) (Reading, error) {
 	if r.Unsure || g.Thorough {
 		g.raiseToChildren(&r, visits)
 	}
+	r.Kernel = max(s.kernel, s.kernelParts, s.slab)
+	r.Heap = less(r.Level, r.Tmpfs+r.Kernel-s.slab)
 	if r.Limit, err = g.readLimit(); err == nil && g.CountsSwap() {
 		r.SwapAllowance, err = g.swapAllowance(r.Limit)
 	}

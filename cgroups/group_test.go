@@ -73,7 +73,7 @@ func TestRead(t *testing.T) {
 			Reading{Usage: 20 * mib, Cache: 30 * mib, Tmpfs: 5 * mib}},
 	} {
 		got, err := fakeGroup(t, c.version, c.content, func(h *Hierarchy) { h.swapTotal = c.swap }).Read()
-		if err != nil || got != c.want {
+		if got.Heap, got.Kernel = 0, 0; err != nil || got != c.want {
 			t.Errorf("%s: got %+v (%v), want %+v", name, got, err, c.want)
 		}
 	}
@@ -114,5 +114,30 @@ func TestUnreadableFilesAreNamed(t *testing.T) {
 	}
 	if _, err := newHierarchy(V2, t.TempDir()).Open(Name{"none"}); !errors.Is(err, ErrGone) {
 		t.Errorf("got %v, want ErrGone", err)
+	}
+}
+
+func TestSetLimitsKeepsMemoryWithinMemoryPlusSwap(t *testing.T) {
+	g := fakeGroup(t, V1, files{"memory.limit_in_bytes": 100 * mib, "memory.memsw.limit_in_bytes": 110 * mib}, func(*Hierarchy) {})
+	want := Limits{Memory: 200 * mib, Swap: 10 * mib}
+	if err := g.h.SetLimits(g.Name, want); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := g.h.Limits(g.Name); err != nil || got != want {
+		t.Errorf("got %+v (%v)", got, err)
+	}
+}
+
+func TestAProcessCannotForgeItsSize(t *testing.T) {
+	h := newHierarchy(V2, "")
+	const name = "a) S 1 (b\n"
+	stat := "42 (" + name + ") S" + strings.Repeat(" 0", 20) + " 3 0 0\n"
+	if got, ok := h.parseProcess([]byte(stat)); !ok || got != (Process{42, name, h.Pages(3)}) {
+		t.Errorf("got %+v", got)
+	}
+	for _, broken := range []string{"", "42 (a", "42 (a) S 1", ")("} {
+		if got, ok := h.parseProcess([]byte(broken)); ok {
+			t.Errorf("%q is %+v", broken, got)
+		}
 	}
 }

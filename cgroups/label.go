@@ -1,6 +1,10 @@
 package cgroups
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
 
 // Labels say whose a cgroup is. Container is empty on a pod's cgroup.
 type Labels struct {
@@ -24,4 +28,24 @@ func (h *Hierarchy) Label(name Name, labels Labels) error {
 		}
 	}
 	return nil
+}
+
+const stateAttribute = "user.io.nri.highwater.state"
+
+// SetState stores up to 64 KiB on a cgroup, at once and whole. It lasts as long as the cgroup does.
+func (h *Hierarchy) SetState(name Name, state []byte) error {
+	return pathError(h.dir(name), unix.Lsetxattr(h.dir(name), stateAttribute, state, 0))
+}
+
+// State returns what SetState stored, or nil.
+func (h *Hierarchy) State(name Name) ([]byte, error) {
+	size, err := unix.Lgetxattr(h.dir(name), stateAttribute, nil)
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) {
+		return nil, nil
+	}
+	state := make([]byte, max(size, 0))
+	if err == nil {
+		_, err = unix.Lgetxattr(h.dir(name), stateAttribute, state)
+	}
+	return state, pathError(h.dir(name), err)
 }

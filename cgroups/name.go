@@ -14,6 +14,14 @@ type Name []string
 
 func (n Name) String() string { return "/" + strings.Join(n, "/") }
 
+// crunChild is where crun would put the container, if n is a scope of systemd's; or nil.
+func (n Name) crunChild() Name {
+	if !strings.HasSuffix(n.String(), ".scope") {
+		return nil
+	}
+	return slices.Concat(n, Name{"container"})
+}
+
 // ParseName reads a cgroup in any of the forms that runtimes report:
 //
 //	/kubepods/burstable/pod1                the cgroupfs driver

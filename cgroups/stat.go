@@ -12,8 +12,10 @@ type stat struct {
 	slab       uint64 // reclaimable; v2 only
 	tmpfs      uint64
 	swapCached uint64 // counted both in memory and in swap; v2 only
-	// itemised is the sum of all that is not file cache, if complete says that
-	// this kernel lists it all.
+	// v2 has the kernel's memory as one figure since Linux 5.18, and before that in parts.
+	kernel, kernelParts uint64
+	// itemised is the sum of all else that is not file cache, if complete says
+	// that this kernel lists it all.
 	itemised uint64
 	complete bool
 }
@@ -39,8 +41,10 @@ func parseStat(version Version, text []byte) (stat, error) {
 			sum = &s.tmpfs
 		case "swapcached":
 			sum = &s.swapCached
-		case "kernel": // since Linux 5.18
-			sum, s.complete = &s.itemised, true
+		case "kernel":
+			sum, s.complete = &s.kernel, true
+		case "slab", "kernel_stack", "pagetables", "percpu":
+			sum = &s.kernelParts
 		case "active_anon", "inactive_anon", "unevictable", "sock", "hugetlb", "swap":
 			sum = &s.itemised
 		default:

@@ -3,12 +3,10 @@ package config
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
-
-	"go.yaml.in/yaml/v3"
+	"time"
 )
 
 // DefaultPath is read, if it exists, when no file is named.
@@ -20,6 +18,13 @@ const maxSize = 1 << 20
 // Config is the node's settings. docs/configuration.md describes each.
 type Config struct {
 	Rules       []Rule
+	Policies    []Policy
+	Annotations bool
+	// Protected namespaces are spared by the operator's stop.
+	Protected   []string
+	Grow        GrowLimits
+	DryRun      bool
+	Webhook     Webhook
 	Notifier    string
 	CgroupMount string
 	Sockets     Sockets
@@ -33,6 +38,23 @@ type Sockets struct {
 	Containerd string
 }
 
+// Runtime returns the addresses at which to look for containerd, in order.
+func (s Sockets) Runtime() []string {
+	if s.Containerd != "" {
+		return []string{s.Containerd}
+	}
+	// k3s and RKE2 first: another containerd beside theirs is Docker's, and has no pods.
+	return []string{"/run/k3s/containerd/containerd.sock", "/run/containerd/containerd.sock"}
+}
+
+// GrowLimits say where and how far limits may be raised.
+type GrowLimits struct {
+	// Max is of the original limit. Without it nothing grows.
+	Max Amount
+	// Namespaces is nil for all.
+	Namespaces []string
+}
+
 // Log says what to log, how and where.
 type Log struct {
 	Level, Format string
@@ -43,7 +65,10 @@ type Log struct {
 // Default returns the settings of an empty file.
 func Default() Config {
 	return Config{
-		Rules:       []Rule{{Above: Threshold{Percent: 90}, Cooldown: defaultCooldown}},
+		Rules:       []Rule{defaultRule()},
+		Annotations: true,
+		Protected:   []string{"kube-system"},
+		Webhook:     Webhook{Timeout: 5 * time.Second, Retries: 3},
 		Notifier:    "auto",
 		CgroupMount: "/sys/fs/cgroup",
 		Sockets:     Sockets{NRI: "/var/run/nri/nri.sock"},
@@ -62,24 +87,14 @@ func Locate(path string) string {
 	return DefaultPath
 }
 
-// Load reads the file that Locate finds. With none it returns the defaults.
-func Load(path string) (Config, error) {
-	if path = Locate(path); path == "" {
-		return Default(), nil
-	}
+// Read returns a file's content, or enough of it for Parse to refuse it as too large.
+func Read(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return Config{}, err
+		return nil, err
 	}
 	text, err := io.ReadAll(io.LimitReader(file, maxSize+1))
-	if err = errors.Join(err, file.Close()); err != nil {
-		return Config{}, err
-	}
-	c, err := Parse(text)
-	if err != nil {
-		return Config{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return c, nil
+	return text, errors.Join(err, file.Close())
 }
 
 // Parse reads settings from YAML or JSON. An error names the line, the key and the reason.
@@ -89,7 +104,16 @@ func Parse(text []byte) (Config, error) {
 	}
 	c := Default()
 	err := decodeDocument(text, mapping(fields{
-		"rules":       func(node *yaml.Node) (err error) { c.Rules, err = decodeRules(node); return err },
+		"rules":       rules(&c.Rules, maxRules),
+		"policies":    list(&c.Policies, maxPolicies, "[{match: {namespaces: [shop]}, rules: []}]", policy),
+		"annotations": boolean(&c.Annotations),
+		"protected":   mapping(fields{"namespaces": namespaces(&c.Protected)}),
+		"grow": mapping(fields{
+			"max":        scalar(&c.Grow.Max, amountBetween(100, 10000, ": it is the whole limit, as a part of the original")),
+			"namespaces": namespaces(&c.Grow.Namespaces),
+		}),
+		"dryRun":      boolean(&c.DryRun),
+		"webhook":     webhook(&c.Webhook),
 		"notifier":    oneOf(&c.Notifier, "auto", "eventfd", "tripwire", "paced"),
 		"cgroupMount": absolutePath(&c.CgroupMount),
 		"sockets": mapping(fields{

@@ -2,8 +2,6 @@ package config
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -51,49 +49,44 @@ func TestFormsThatPeopleType(t *testing.T) {
 
 func TestFaultsNameTheKeyAndTheReason(t *testing.T) {
 	for text, want := range map[string]string{
-		"rulez: []":                                      "line 1: rulez: unknown key; the keys here are ",
-		"log:\n  levle: info":                            "line 2: log.levle: unknown key",
-		"log: debug":                                     `line 1: log: expected "key: value" pairs`,
-		"notifier: inotify":                              `notifier: "inotify" is not one of: auto, `,
-		"notifier: auto\nnotifier: paced":                "line 2: notifier: already set on line 1",
-		"cgroupMount: sys":                               "is not an absolute path",
-		"rules: {above: 90%}":                            "rules: expected a list",
-		"rules: [{for: 1s}]":                             `rules[0]: needs "above"`,
-		"rules: [{above: 9%, for: 10}]":                  `rules[0].for: "10" is not a duration with a unit`,
-		"rules: [{above: 9%, cooldown: -1s}]":            "is negative",
-		"rules: [{above: 9%}, {above: 9%}]":              "rules[1]: repeats rule 0",
-		"rules: [{above: 512m}]":                         "did you mean 512Mi?",
-		"rules: [{above: 512MB}]":                        "did you mean 512Mi?",
-		"rules: [{above: 80}]":                           "did you mean 80% or 80Mi?",
-		"rules: [{above: 0.8}]":                          "did you mean 80%?",
-		"rules: [{above: 0%}]":                           "must be above 0% and below 100%",
-		"rules: [{above: 150%}]":                         "must be above 0% and below 100%",
-		"rules: [{above: NaN%}]":                         "is neither a percentage",
-		"rules: [{above: 9 0%}]":                         "is neither a percentage",
-		"rules: [{above: 1e99}]":                         "is more than 1Ei",
-		"rules: [":                                       "not valid YAML",
-		"{}\n---\n{}":                                    "a second YAML document",
-		"\"\\e[2J\": 1":                                  `"\x1b[2J": unknown key`,
-		"rules: &a [*a]":                                 "rules[0]: expected",
-		"rules: [" + strings.Repeat("1, ", 33) + "]":     "more than the limit of 32",
+		"rulez: []":                              "line 1: rulez: unknown key; the keys here are ",
+		"log:\n  levle: info":                    "line 2: log.levle: unknown key",
+		"log: debug":                             `line 1: log: expected "key: value" pairs`,
+		"notifier: inotify":                      `notifier: "inotify" is not one of: auto, `,
+		"notifier: auto\nnotifier: paced":        "line 2: notifier: already set on line 1",
+		"cgroupMount: sys":                       "is not an absolute path",
+		"rules: {above: 90%}":                    "rules: expected a list",
+		"rules: [{for: 1s}]":                     `rules[0]: needs "above" or "pressure"`,
+		"rules: [{above: 9%, for: 10}]":          `rules[0].for: "10" is not a duration with a unit`,
+		"rules: [{above: 9%, cooldown: -1s}]":    "is negative",
+		"rules: [{above: 9%}, {above: 9%}]":      "rules[1]: repeats rule 0",
+		"rules: [{above: 512m}]":                 "did you mean 512Mi?",
+		"rules: [{above: 512MB}]":                "did you mean 512Mi?",
+		"rules: [{above: 80}]":                   "did you mean 80% or 80Mi?",
+		"rules: [{above: 0.8}]":                  "did you mean 80%?",
+		"rules: [{above: 0%}]":                   "must be above 0% and below 100%",
+		"rules: [{above: 150%}]":                 "must be above 0% and below 100%",
+		"rules: [{above: NaN%}]":                 "is neither a percentage",
+		"rules: [{above: 9 0%}]":                 "is neither a percentage",
+		"rules: [{above: 1e99}]":                 "is more than 1Ei",
+		"policies: [{match: {namespaces: [a]}}]": `policies[0]: needs "rules"`,
+		"policies: [{match: {namespaces: ['shop-*']}, rules: []}]": "policies[0].match.namespaces[0]: \"shop-*\" is not a namespace's name",
+		"policies: [{match: {labels: [a]}, rules: []}]":            "policies[0].match.labels: expected",
+		"grow: {max: 50%}":                                "grow.max: \"50%\" must be above 100%",
+		"dryRun: maybe":                                   "is neither true nor false",
+		"webhook: {url: example.com/hook}":                "webhook.url: is not an http",
+		"webhook: {timeout: 1s}":                          `webhook: needs "url"`,
+		"webhook: {url: 'http://a', headers: {'a b': c}}": "the header a b has a character",
+		"rules: [":       "not valid YAML",
+		"{}\n---\n{}":    "a second YAML document",
+		"\"\\e[2J\": 1":  `"\x1b[2J": unknown key`,
+		"rules: &a [*a]": "rules[0]: expected",
+		"rules: [" + strings.Repeat("1, ", 33) + "]":     "33 items are more than the limit of 32",
 		"#" + strings.Repeat(" ", maxSize):               "larger than 1 MiB",
 		"rules: " + strings.Repeat("[", 20000) + "1, 2]": "not valid YAML",
 	} {
 		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q gave %v, want %q", text, err, want)
 		}
-	}
-}
-
-func TestLoadNamesTheFile(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "config.yaml")
-	if _, err := Load(path); !os.IsNotExist(err) {
-		t.Errorf("a missing file gave %v", err)
-	}
-	if err := os.WriteFile(path, []byte("x: 1"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Load(path); err == nil || !strings.HasPrefix(err.Error(), path+": line 1: x:") {
-		t.Errorf("got %v", err)
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A decoder stores one YAML node. The schema drives the walk, so aliases and
-// nesting cannot make it longer than the schema is.
+// A decoder stores one YAML node. The schema drives the walk and bounds every
+// list, so aliases and nesting cannot make it longer than the schema is.
 type decoder func(*yaml.Node) error
 
 type fields map[string]decoder
@@ -33,24 +33,27 @@ func (e *keyError) Error() string {
 
 // within decodes node, and puts step in front of the path of any error.
 func within(step string, node *yaml.Node, decode decoder) error {
-	line := node.Line
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
-	err := decode(node)
+	err := decode(resolve(node))
 	if err == nil {
 		return nil
 	}
-	inner := &keyError{line: line, reason: err}
+	inner := &keyError{line: node.Line, reason: err}
 	errors.As(err, &inner)
 	inner.path = step + inner.path
 	return inner
 }
 
+func resolve(node *yaml.Node) *yaml.Node {
+	if node != nil && node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
 func isNull(node *yaml.Node) bool { return node.Tag == "!!null" }
 
-func decodeDocument(text []byte, decode decoder) error {
-	decoded := false
+// eachDocument calls visit for each document that is not empty.
+func eachDocument(text []byte, visit decoder) error {
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
@@ -60,14 +63,22 @@ func decodeDocument(text []byte, decode decoder) error {
 			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 		case isNull(document.Content[0]):
 			continue
-		case decoded:
-			return fmt.Errorf("line %d: a second YAML document starts here; there can be only one", document.Line)
 		}
-		if err := decode(document.Content[0]); err != nil {
+		if err := visit(document.Content[0]); err != nil {
 			return err
 		}
-		decoded = true
 	}
+}
+
+func decodeDocument(text []byte, decode decoder) error {
+	decoded := false
+	return eachDocument(text, func(node *yaml.Node) error {
+		if decoded {
+			return fmt.Errorf("line %d: a second YAML document starts here; there can be only one", node.Line)
+		}
+		decoded = true
+		return decode(node)
+	})
 }
 
 // mapping decodes keys and their values. A key with no value keeps its default.
@@ -131,12 +142,78 @@ func scalar[T any](to *T, parse func(string) (T, error)) decoder {
 	}
 }
 
-func oneOf(to *string, choices ...string) decoder {
-	return scalar(to, func(text string) (string, error) {
-		if text = strings.ToLower(text); !slices.Contains(choices, text) {
-			return "", fmt.Errorf("is not one of: %s", strings.Join(choices, ", "))
+// verbatim decodes a value with its spaces.
+func verbatim(to *string) decoder {
+	return func(node *yaml.Node) error {
+		if node.Kind != yaml.ScalarNode {
+			return fmt.Errorf("expected a single value, found %s", describe(node))
 		}
-		return text, nil
+		*to = node.Value
+		return nil
+	}
+}
+
+// list decodes up to most items. The example shows the form to someone who gave another.
+func list[T any](to *[]T, most int, example string, item func(*T) decoder) decoder {
+	return func(node *yaml.Node) error {
+		switch {
+		case node.Kind != yaml.SequenceNode:
+			return fmt.Errorf("expected a list such as %s, found %s", example, describe(node))
+		case len(node.Content) > most:
+			return fmt.Errorf("%d items are more than the limit of %d", len(node.Content), most)
+		}
+		*to = make([]T, len(node.Content))
+		for i, child := range node.Content {
+			if err := within(fmt.Sprintf("[%d]", i), child, item(&(*to)[i])); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// table decodes a mapping whose keys are the user's own.
+func table(to *map[string]string) decoder {
+	const most = 64
+	return func(node *yaml.Node) error {
+		if node.Kind != yaml.MappingNode || len(node.Content) > 2*most {
+			return fmt.Errorf("expected up to %d \"key: value\" pairs, found %s", most, describe(node))
+		}
+		*to = map[string]string{}
+		for pair := range slices.Chunk(node.Content, 2) {
+			key, step := pair[0], "."+quoteIfOdd(pair[0].Value)
+			if _, repeated := (*to)[key.Value]; repeated {
+				return &keyError{key.Line, step, errors.New("already set")}
+			}
+			var value string
+			if err := within(step, pair[1], verbatim(&value)); err != nil {
+				return err
+			}
+			(*to)[key.Value] = value
+		}
+		return nil
+	}
+}
+
+func oneOf[T ~string](to *T, choices ...T) decoder {
+	return scalar(to, func(text string) (T, error) {
+		choice := T(strings.ToLower(text))
+		if !slices.Contains(choices, choice) {
+			return "", fmt.Errorf("is not one of: %s", strings.ReplaceAll(strings.Trim(fmt.Sprint(choices), "[]"), " ", ", "))
+		}
+		return choice, nil
+	})
+}
+
+func boolean(to *bool) decoder {
+	return scalar(to, func(text string) (bool, error) {
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			return true, nil
+		case "false", "no", "off":
+			return false, nil
+		}
+		return false, errors.New("is neither true nor false")
 	})
 }
 
@@ -153,7 +230,11 @@ func socketPath(to *string) decoder {
 	return scalar(to, func(text string) (string, error) { return parsePath(strings.TrimPrefix(text, "unix://")) })
 }
 
-func duration(to *time.Duration) decoder {
+const longestDuration = 365 * 24 * time.Hour
+
+func duration(to *time.Duration) decoder { return durationWithin(to, 0, longestDuration) }
+
+func durationWithin(to *time.Duration, shortest, longest time.Duration) decoder {
 	return scalar(to, func(text string) (time.Duration, error) {
 		d, err := time.ParseDuration(joinUnit(text))
 		switch {
@@ -161,6 +242,8 @@ func duration(to *time.Duration) decoder {
 			return 0, errors.New("is not a duration with a unit, such as 500ms, 30s, 5m or 1h")
 		case d < 0:
 			return 0, errors.New("is negative")
+		case d < shortest || d > longest:
+			return 0, fmt.Errorf("is not between %v and %v", shortest, longest)
 		}
 		return d, nil
 	})

@@ -68,6 +68,9 @@ type Notifier struct {
 	watches []*Watch
 	next    time.Time // no watch needs attention before this; zero if none ever does
 	due     []*Watch
+
+	timers    map[*Timer]time.Time
+	nextTimer time.Time
 }
 
 // New sets up a source, and logs which and why. Asking by name for one that the
@@ -77,7 +80,7 @@ func New(hierarchy *cgroups.Hierarchy, wanted Source, log logrus.FieldLogger) (*
 	if err != nil {
 		return nil, err
 	}
-	n := &Notifier{hierarchy: hierarchy, log: log, poller: p, pacer: newPacer(hierarchy)}
+	n := &Notifier{hierarchy: hierarchy, log: log, poller: p, pacer: newPacer(hierarchy), timers: map[*Timer]time.Time{}}
 	if n.waker, err = p.newWaker(func() { n.woken = true }); err != nil {
 		p.close()
 		return nil, err
@@ -131,11 +134,14 @@ func (n *Notifier) Wait() ([]*Watch, error) {
 			n.budget.endTurn(idleTurn)
 		}
 		n.woken = false
-		if err := n.poller.poll(n.next); err != nil {
+		if err := n.poller.poll(earlier(n.next, n.nextTimer)); err != nil {
 			return nil, err
 		}
 		now := n.budget.beginTurn()
 		n.poller.dispatch()
+		if reached(n.nextTimer, now) {
+			n.runTimers(now)
+		}
 		n.due = n.due[:0]
 		if reached(n.next, time.Now()) {
 			n.findDue(now)

@@ -10,6 +10,9 @@ const rareReading = 10 * time.Second
 
 // Watch is one cgroup in a Notifier. Its cycle is Read, Arm, and its return from Wait.
 type Watch struct {
+	// Urgent puts it with those nearest a kill when the budget binds.
+	Urgent bool
+
 	// When it needs attention; the zero time is never.
 	rungFor          time.Time // a reading, because something rang
 	deadline         time.Time // a reading, because the caller asked
@@ -94,6 +97,9 @@ func (w *Watch) headroom() uint64 { return w.target - min(w.target, w.reading.Le
 
 // room is how far it had to go to a kill, or the greatest number if nothing kills.
 func (w *Watch) room() uint64 {
+	if w.Urgent {
+		return 0
+	}
 	if ceiling := w.reading.Ceiling(); ceiling > 0 {
 		return ceiling - min(ceiling, w.reading.Level)
 	}

@@ -2,18 +2,29 @@
 package plugin
 
 import (
-	"sync"
+	"math"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	nriplugin "github.com/containerd/nri/pkg/plugin"
 
 	"github.com/highwater-nri/highwater/cgroups"
+	"github.com/highwater-nri/highwater/config"
+)
+
+const (
+	graceAnnotation = "io.kubernetes.pod.terminationGracePeriod"
+	defaultGrace    = 30 * time.Second // as in Kubernetes
 )
 
 // Pod is a pod as the runtime knows it.
 type Pod struct {
 	Namespace, Name, UID string
-	// Cgroup is nil if the runtime named none that can be used.
-	Cgroup cgroups.Name
+	Labels               map[string]string
+	// Cgroup is nil if the runtime named none that can be used. Sandbox is the pause container's.
+	Cgroup, Sandbox cgroups.Name
 }
 
 // Container is a container that is running, or about to run its first instruction.
@@ -22,6 +33,13 @@ type Container struct {
 	Pod      Pod
 	// Cgroup is nil if the runtime named none that can be used.
 	Cgroup cgroups.Name
+	// Pid is in the runtime's namespace, and with a sandboxed runtime is not the workload's.
+	Pid     int
+	Started time.Time
+	// Grace is the pod's termination grace period.
+	Grace time.Duration
+	// Rules is the annotation that applies, cut to just over the size limit, or nil.
+	Rules *string
 }
 
 // Change is one of the types below.
@@ -29,68 +47,69 @@ type Change interface{ change() }
 
 type (
 	// PodStarted says that a pod's sandbox runs.
-	PodStarted struct{ Pod }
+	PodStarted struct {
+		Pod
+		// Earlier says that it comes from Synchronize.
+		Earlier bool
+	}
+	// PodStopped says that one of a pod's sandboxes has ended. It may repeat.
+	PodStopped struct{ Pod }
 	// ContainerStarted says that a container has its cgroup and limit. It may repeat.
-	ContainerStarted struct{ Container }
+	ContainerStarted struct {
+		Container
+		// Earlier says that it comes from Synchronize, and may have run for long.
+		Earlier bool
+	}
+	// LimitRequested says that someone is asking the runtime to set a container's limit.
+	LimitRequested struct {
+		ID    string
+		Limit uint64
+	}
 	// ContainerResized says that a container's limit may have changed.
 	ContainerResized struct{ ID string }
 	// ContainerStopped says that a container has ended. It may repeat.
-	ContainerStopped struct{ ID string }
+	ContainerStopped struct {
+		ID string
+		// Each is nil if it is not known.
+		ExitCode *int
+		Kills    *cgroups.Kills
+	}
 	// Synchronized is the whole truth after a connect: any container whose ID is
 	// not in Running has ended. A start follows for each pod and container.
 	Synchronized struct{ Running map[string]bool }
 )
 
 func (PodStarted) change()       {}
+func (PodStopped) change()       {}
 func (ContainerStarted) change() {}
+func (LimitRequested) change()   {}
 func (ContainerResized) change() {}
 func (ContainerStopped) change() {}
 func (Synchronized) change()     {}
 
 func podOf(sandbox *api.PodSandbox) Pod {
-	// Not CgroupsPath, which is the pause container's.
 	cgroup, _ := cgroups.ParseName(sandbox.GetLinux().GetCgroupParent())
-	return Pod{Namespace: sandbox.GetNamespace(), Name: sandbox.GetName(), UID: sandbox.GetUid(), Cgroup: cgroup}
-}
-
-func containerOf(pod Pod, container *api.Container) Container {
-	cgroup, _ := cgroups.ParseName(container.GetLinux().GetCgroupsPath())
-	return Container{ID: container.GetId(), Name: container.GetName(), Pod: pod, Cgroup: cgroup}
-}
-
-// Inbox carries changes from the runtime to their reader, in order. Neither
-// side ever waits for the other. The zero value is ready.
-type Inbox struct {
-	lock    sync.Mutex
-	changes []Change
-	wake    func()
-}
-
-// OnChange sets the function that announces a change. It must not block.
-func (in *Inbox) OnChange(wake func()) {
-	in.lock.Lock()
-	defer in.lock.Unlock()
-	in.wake = wake
-}
-
-// Put adds changes.
-func (in *Inbox) Put(changes ...Change) {
-	in.lock.Lock()
-	defer in.lock.Unlock()
-	in.changes = append(in.changes, changes...)
-	if in.wake != nil {
-		in.wake()
+	pause, _ := cgroups.ParseName(sandbox.GetLinux().GetCgroupsPath())
+	return Pod{
+		Namespace: sandbox.GetNamespace(), Name: sandbox.GetName(), UID: sandbox.GetUid(), Labels: sandbox.GetLabels(),
+		Cgroup: cgroup, Sandbox: pause,
 	}
 }
 
-// Take removes up to most of the oldest changes, and reports whether any are left.
-func (in *Inbox) Take(most int) (changes []Change, more bool) {
-	in.lock.Lock()
-	defer in.lock.Unlock()
-	if len(in.changes) > most {
-		changes, in.changes = in.changes[:most], in.changes[most:]
-		return changes, true
+func containerOf(sandbox *api.PodSandbox, container *api.Container) Container {
+	c := Container{
+		ID: container.GetId(), Name: container.GetName(), Pod: podOf(sandbox), Pid: int(container.GetPid()),
+		Started: time.Now(), Grace: defaultGrace,
 	}
-	changes, in.changes = in.changes, nil
-	return changes, false
+	c.Cgroup, _ = cgroups.ParseName(container.GetLinux().GetCgroupsPath())
+	if started := container.GetStartedAt(); started > 0 { // which older runtimes leave out
+		c.Started = c.Started.Add(-max(time.Since(time.Unix(0, started)), 0))
+	}
+	if seconds, err := strconv.ParseInt(container.GetAnnotations()[graceAnnotation], 10, 64); err == nil {
+		c.Grace = time.Duration(min(max(seconds, 0), math.MaxInt32)) * time.Second
+	}
+	if text, found := nriplugin.GetEffectiveAnnotation(sandbox, config.AnnotationKey, c.Name); found {
+		c.Rules = new(strings.Clone(text[:min(len(text), config.MaxAnnotationSize+1)]))
+	}
+	return c
 }

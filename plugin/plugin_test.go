@@ -18,7 +18,7 @@ import (
 func TestSynchronizeListsWhatRuns(t *testing.T) {
 	var inbox Inbox
 	wakes := 0
-	inbox.OnChange(func() { wakes++ })
+	inbox.Open(func() { wakes++ }, nil)
 	container := func(id string, state api.ContainerState) *api.Container {
 		return &api.Container{Id: id, PodSandboxId: "s", State: state}
 	}
@@ -28,13 +28,17 @@ func TestSynchronizeListsWhatRuns(t *testing.T) {
 	}); err != nil {
 		t.Fatal(err)
 	}
-	first, more := inbox.Take(2)
-	if want := (Synchronized{map[string]bool{"running": true, "paused": true}}); !more || wakes != 1 || !reflect.DeepEqual(first[0], want) {
+	if first, want := inbox.Take(), (Synchronized{map[string]bool{"running": true, "paused": true}}); wakes != 1 || !reflect.DeepEqual(first, want) {
 		t.Errorf("got %+v after %d wakes", first, wakes)
 	}
-	rest, more := inbox.Take(2)
-	if started, _ := rest[0].(ContainerStarted); more || len(rest) != 2 || started.ID != "running" || started.Pod.Name != "web" {
-		t.Errorf("got %+v", rest)
+	var started []string
+	for change := inbox.Take(); change != nil; change = inbox.Take() {
+		if c, ok := change.(ContainerStarted); ok {
+			started = append(started, c.Pod.Name+"/"+c.ID)
+		}
+	}
+	if !reflect.DeepEqual(started, []string{"web/running", "web/paused"}) {
+		t.Errorf("got %v", started)
 	}
 }
 

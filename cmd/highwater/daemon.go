@@ -16,6 +16,7 @@ import (
 
 	"github.com/highwater-nri/highwater/cgroups"
 	"github.com/highwater-nri/highwater/config"
+	"github.com/highwater-nri/highwater/internal/cri"
 	"github.com/highwater-nri/highwater/internal/monitor"
 	"github.com/highwater-nri/highwater/internal/report"
 	"github.com/highwater-nri/highwater/notify"
@@ -34,6 +35,10 @@ type daemon struct {
 	lock      io.Closer
 	inbox     plugin.Inbox
 	dumps     chan os.Signal
+	hangUps   chan os.Signal
+	// file is nil if the config came from the runtime.
+	file       *configFile
+	defaultLog string
 }
 
 // newDaemon returns a context that ends at the first SIGTERM or SIGINT. Further ones change nothing.
@@ -41,11 +46,12 @@ func newDaemon() (*daemon, context.Context) {
 	// One thread for the loop and one for all else, however many cores there are.
 	runtime.GOMAXPROCS(2)
 	debug.SetGCPercent(50)
-	signal.Ignore(unix.SIGPIPE, unix.SIGHUP) // a log's reader or a terminal that goes away must not end the watch
+	signal.Ignore(unix.SIGPIPE) // a log's reader that goes away must not end the watch
 	ctx, _ := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
 	// The standard logger, because the libraries write to it too.
-	d := &daemon{logger: logrus.StandardLogger(), dumps: make(chan os.Signal, 1)}
+	d := &daemon{logger: logrus.StandardLogger(), dumps: make(chan os.Signal, 1), hangUps: make(chan os.Signal, 1)}
 	signal.Notify(d.dumps, unix.SIGUSR1)
+	signal.Notify(d.hangUps, unix.SIGHUP)
 	return d, ctx
 }
 
@@ -82,32 +88,71 @@ func (d *daemon) watch(ctx context.Context, connect func(context.Context)) error
 	if err != nil {
 		return err
 	}
-	bus := report.OpenBus(d.settings.Sockets.Containerd, d.logger)
-
-	ctx, cancel := context.WithCancel(ctx)
-	var helpers sync.WaitGroup
-	tidy := make(chan struct{}, 1)
-	helpers.Go(func() { connect(ctx) })
-	helpers.Go(func() { d.doChores(ctx, tidy) })
-	err = monitor.Run(ctx, monitor.Options{
-		Hierarchy: d.hierarchy, Notifier: notifier, Inbox: &d.inbox, Rules: d.settings.Rules, Log: d.logger,
-		Report: func(event report.Event) {
+	runtime, err := cri.Open(d.settings.Sockets.Runtime())
+	if err != nil {
+		notifier.Close()
+		return err
+	}
+	bus, webhook := report.OpenBus(d.settings.Sockets.Runtime(), d.logger), report.OpenWebhook(d.settings.Webhook, d.logger)
+	tidy, swept := make(chan struct{}, 1), make(chan struct{}, 1)
+	m := monitor.New(monitor.Options{
+		Hierarchy: d.hierarchy, Notifier: notifier, Inbox: &d.inbox, Runtime: runtime, Settings: d.settings, Log: d.logger,
+		Report: func(event *report.Event) {
+			webhook.Publish(event)
 			d.log.Publish(event)
 			bus.Publish(event) // last, because Go runs the goroutine woken last first
 		},
 		Synchronized: func() {
 			bus.Reconnect()
-			if len(tidy) == 0 {
-				tidy <- struct{}{}
-			}
+			nudge(tidy)
 		},
+		Swept: func() { nudge(swept) },
 	})
+
+	ctx, cancel := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() { connect(ctx) })
+	helpers.Go(func() { d.doChores(ctx, tidy) })
+	helpers.Go(func() {
+		d.file.follow(ctx, d.logger, d.hangUps, swept, func(settings config.Config) {
+			d.reconfigure(settings)
+			webhook.Configure(settings.Webhook)
+			m.Reconfigure(settings, func() { d.logger.Info("reloaded the config") })
+		})
+	})
+	err = m.Run(ctx)
 	cancel()
 	helpers.Wait()
 	notifier.Close()
+	runtime.Close()
+	helpers.Go(webhook.Close)
 	bus.Close()
+	helpers.Wait()
 	d.logger.Info("stopped")
 	return err
+}
+
+// nudge is for a channel with one sender and room for one.
+func nudge(to chan<- struct{}) {
+	if len(to) == 0 {
+		to <- struct{}{}
+	}
+}
+
+// reconfigure applies the log's level, and names the changes that cannot be applied.
+func (d *daemon) reconfigure(settings config.Config) {
+	if level, err := logrus.ParseLevel(settings.Log.Level); err == nil {
+		d.logger.SetLevel(level)
+	}
+	for key, changed := range map[string]bool{
+		"notifier": settings.Notifier != d.settings.Notifier, "cgroupMount": settings.CgroupMount != d.settings.CgroupMount,
+		"sockets": settings.Sockets != d.settings.Sockets, "log.format": settings.Log.Format != d.settings.Log.Format,
+		"log.file": cmp.Or(settings.Log.File, d.defaultLog) != d.settings.Log.File,
+	} {
+		if changed {
+			d.logger.WithField("key", key).Warn("a changed setting takes effect only after a restart")
+		}
+	}
 }
 
 func (d *daemon) doChores(ctx context.Context, tidy <-chan struct{}) {
@@ -124,11 +169,12 @@ func (d *daemon) doChores(ctx context.Context, tidy <-chan struct{}) {
 }
 
 func runExternal(configPath string) (err error) {
-	settings, err := config.Load(configPath)
+	d, ctx := newDaemon()
+	d.file = &configFile{flag: configPath}
+	settings, err := d.file.load()
 	if err != nil {
 		return err
 	}
-	d, ctx := newDaemon()
 	defer func() { d.close(err) }()
 	if err := d.open(settings); err != nil {
 		return err
@@ -176,11 +222,13 @@ func runPreinstalled() error {
 func (d *daemon) openPreinstalled(text string) error {
 	settings, err := config.Parse([]byte(text))
 	if text == "" {
-		settings, err = config.Load("")
+		d.file = &configFile{}
+		settings, err = d.file.load()
 	}
 	if err != nil {
 		settings = config.Default() // for a log to say so in
 	}
-	settings.Log.File = cmp.Or(settings.Log.File, preinstalledLog)
+	d.defaultLog = preinstalledLog
+	settings.Log.File = cmp.Or(settings.Log.File, d.defaultLog)
 	return cmp.Or(err, d.open(settings))
 }

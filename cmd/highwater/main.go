@@ -39,18 +39,19 @@ func newCommand() *cobra.Command {
 	var path string
 	run := &cobra.Command{
 		Use:   "run",
-		Short: "Label pod cgroups, and report containers that cross a memory threshold",
+		Short: "Label pod cgroups, and report and act when a container crosses a memory threshold",
 		Args:  cobra.NoArgs,
 		RunE:  func(*cobra.Command, []string) error { return runExternal(path) },
 	}
 	check := &cobra.Command{
 		Use:   "check [FILE...]",
-		Short: "Check config files, and print the rules that they set",
+		Short: "Check config files and the annotations in manifests, and print their rules",
+		Long:  "Each FILE is a config, or Kubernetes objects in YAML or JSON; - is standard input.\nWith none, it checks the config that \"run\" would use.",
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if path != "" || len(paths) == 0 {
 				paths = append(paths, path)
 			}
-			return checkConfigs(cmd.OutOrStdout(), paths)
+			return checkFiles(cmd.InOrStdin(), cmd.OutOrStdout(), paths)
 		},
 	}
 	for _, cmd := range []*cobra.Command{run, check} {

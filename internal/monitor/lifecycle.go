@@ -7,56 +7,44 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/highwater-nri/highwater/cgroups"
+	"github.com/highwater-nri/highwater/config"
 	"github.com/highwater-nri/highwater/internal/policy"
+	"github.com/highwater-nri/highwater/internal/state"
 	"github.com/highwater-nri/highwater/plugin"
 )
 
-// applyChanges follows the runtime, a few changes at a time.
-func (m *monitor) applyChanges() {
-	changes, more := m.Inbox.Take(changesPerTurn)
-	for _, change := range changes {
-		m.apply(change)
-	}
-	if more {
-		m.Notifier.Wake()
-		return
-	}
-	// Only now is it known which container of a pod is the largest.
-	for p := range m.changed {
-		delete(m.changed, p)
-		switch {
-		case p.watch != nil:
-			p.recount = true
-			p.watch.Ring()
-		case len(p.containers) == 0:
-			m.removePod(p)
-		}
-	}
-	if m.synchronizing {
-		m.synchronizing = false
-		m.Log.WithFields(logrus.Fields{"containers": len(m.containers)}).Info("synchronized with the runtime")
-		m.Synchronized()
-	}
-}
-
-func (m *monitor) apply(change plugin.Change) {
+// apply follows the runtime.
+func (m *Monitor) apply(change plugin.Change) {
 	switch change := change.(type) {
 	case plugin.Synchronized:
 		m.synchronizing = true
 		for id, c := range m.containers {
 			if !change.Running[id] {
-				m.removeContainer(c)
+				m.removeContainer(c, plugin.ContainerStopped{})
 			}
+		}
+		for _, p := range m.pods {
+			p.running, m.changed[p] = false, true
 		}
 	case plugin.PodStarted:
 		m.label(change.Cgroup, change.Pod, "")
-	case plugin.ContainerStarted:
-		c := m.containers[change.ID]
-		if c == nil {
-			c = m.addContainer(change.Container)
+		p := m.podOf(change.Pod, change.Earlier)
+		p.running, p.Sandbox, m.changed[p] = true, change.Sandbox, true
+	case plugin.PodStopped:
+		if p := m.pods[keyOf(change.Pod)]; p != nil {
+			p.running, m.changed[p] = false, true
 		}
-		m.check(&c.subject) // a known one may have been resized while the connection was down
+	case plugin.ContainerStarted:
+		if c := m.containers[change.ID]; c != nil {
+			m.check(&c.subject) // it may have been resized while the connection was down
+		} else {
+			m.addContainer(change)
+		}
 		m.label(change.Cgroup, change.Pod, change.Name)
+	case plugin.LimitRequested:
+		if c := m.containers[change.ID]; c != nil {
+			m.limitRequested(c, change.Limit)
+		}
 	case plugin.ContainerResized:
 		if c := m.containers[change.ID]; c != nil {
 			m.changed[c.pod] = true
@@ -64,12 +52,35 @@ func (m *monitor) apply(change plugin.Change) {
 		}
 	case plugin.ContainerStopped:
 		if c := m.containers[change.ID]; c != nil {
-			m.removeContainer(c)
+			m.removeContainer(c, change)
 		}
 	}
 }
 
-func (m *monitor) label(name cgroups.Name, p plugin.Pod, container string) {
+// review brings a pod up to date with its containers. Only with an empty inbox is it known which those are.
+func (m *Monitor) review(p *pod) {
+	if p.vanished { // so theirs have
+		for len(p.containers) > 0 {
+			m.removeContainer(p.containers[0], plugin.ContainerStopped{})
+		}
+	}
+	m.forgetAbsent(p)
+	if !p.counted {
+		p.counted = true
+		m.countKills(p, true) // those from before this daemon knew the pod
+	}
+	if p.vanished || len(p.containers) == 0 && (p.watch == nil || !p.running && p.record.OriginalLimit == 0) {
+		m.removePod(p)
+		return
+	}
+	p.gatherRules()
+	if p.watch != nil {
+		p.recount = true
+		p.watch.Ring()
+	}
+}
+
+func (m *Monitor) label(name cgroups.Name, p plugin.Pod, container string) {
 	if name == nil {
 		return
 	}
@@ -80,35 +91,57 @@ func (m *monitor) label(name cgroups.Name, p plugin.Pod, container string) {
 	}
 }
 
-func (m *monitor) addContainer(started plugin.Container) *container {
-	m.Hierarchy.RefreshSwap()
-	p := m.pods[keyOf(started.Pod)]
-	if p == nil {
-		p = &pod{Pod: started.Pod, blamed: make([]*container, len(m.Rules))}
-		p.subject = subject{pod: p}
-		m.open(&p.subject, p.Cgroup)
-		m.pods[keyOf(p.Pod)] = p
+// podOf returns the pod, which it adds if it is new.
+func (m *Monitor) podOf(known plugin.Pod, earlier bool) *pod {
+	p := m.pods[keyOf(known)]
+	if p != nil {
+		return p
 	}
-	c := &container{id: started.ID, name: started.Name}
-	c.subject = subject{pod: p, container: c}
-	m.open(&c.subject, started.Cgroup)
-	m.containers[c.id] = c
-	p.containers = append(p.containers, c)
-	m.changed[p] = true
+	p = &pod{Pod: known, blamed: map[config.Key]*container{}}
+	p.subject = subject{pod: p}
+	m.pods[keyOf(known)] = p
+	m.open(&p.subject, p.Cgroup)
+	m.load(p, earlier)
+	m.watchPodKills(p)
+	if p.record.OriginalLimit > 0 {
+		m.settleLater(p, 0)
+	}
+	return p
+}
+
+func (m *Monitor) addContainer(started plugin.ContainerStarted) {
+	m.Hierarchy.RefreshSwap()
+	p := m.podOf(started.Pod, started.Earlier)
+	c := &container{Container: started.Container, earlier: started.Earlier, record: p.recordOf(started.ID, started.Name)}
+	c.Container.Pod = plugin.Pod{} // one copy of the labels is enough
+	c.subject = subject{pod: p, container: c, tracker: policy.NewTracker(c.Started, &p.allowances, state.Restore(c.record.Firings))}
+	m.open(&c.subject, c.Cgroup)
+	m.containers[c.ID], p.containers, m.changed[p] = c, append(p.containers, c), true
+	p.allowances.Containers = len(p.containers)
+	for _, firing := range c.record.Firings {
+		if firing.Blamed {
+			p.blamed[firing.Key] = c
+		}
+	}
 
 	switch {
 	case c.watch != nil:
 	case p.watch != nil:
 		c.logTo(m.Log).Info("the container has no cgroup on the host, as with gVisor or Kata; watching its pod's")
 	default:
-		c.logTo(m.Log).WithField("cgroup", started.Cgroup.String()).
+		c.logTo(m.Log).WithField("cgroup", c.Cgroup.String()).
 			Warn("cannot watch a container: neither its cgroup nor its pod's exists; is cgroupMount the host's?")
 	}
-	return c
+	m.assignRules(c)
+	m.resumeStop(c)
+	m.check(&c.subject)
+	m.watchContainerKills(c)
+	if c.record.GrownLimit != c.record.ToldLimit {
+		m.settleLater(p, 0)
+	}
 }
 
-func (m *monitor) open(s *subject, name cgroups.Name) {
-	s.tracker = policy.NewTracker(m.Rules)
+func (m *Monitor) open(s *subject, name cgroups.Name) {
 	if name == nil {
 		return
 	}
@@ -118,7 +151,7 @@ func (m *monitor) open(s *subject, name cgroups.Name) {
 	}
 }
 
-func (m *monitor) release(s *subject) {
+func (m *Monitor) release(s *subject) {
 	if s.watch != nil {
 		delete(m.subjects, s.watch)
 		s.watch.Close()
@@ -126,25 +159,48 @@ func (m *monitor) release(s *subject) {
 	}
 }
 
-func (m *monitor) removeContainer(c *container) {
-	m.release(&c.subject)
-	delete(m.containers, c.id)
+func (m *Monitor) removeContainer(c *container, end plugin.ContainerStopped) {
 	p := c.pod
+	m.countLastKills(c, end.Kills)
+	m.endStop(c, end.ExitCode)
+	c.ended = true
+	m.release(&c.subject)
+	c.process.Close()
+	c.killAlarm.Close()
+	c.pressure.close()
+	delete(m.containers, c.ID)
 	p.containers = slices.DeleteFunc(p.containers, func(other *container) bool { return other == c })
-	for rule, blamed := range p.blamed {
+	for key, blamed := range p.blamed {
 		if blamed == c {
-			p.blamed[rule] = nil
-			p.tracker.Orphan(rule)
+			delete(p.blamed, key)
+			p.tracker.Orphan(key)
 		}
 	}
+	m.forget(p, c.record)
 	m.changed[p] = true
 }
 
-func (m *monitor) removePod(p *pod) {
-	for len(p.containers) > 0 { // its cgroup is gone, so theirs are
-		m.removeContainer(p.containers[0])
+// forgetAbsent clears up after the containers that ended while no daemon ran.
+func (m *Monitor) forgetAbsent(p *pod) {
+	for _, record := range slices.Clone(p.record.Containers) {
+		if m.containers[record.ID] != nil {
+			continue
+		}
+		for _, firing := range record.Firings {
+			if firing.Blamed {
+				p.tracker.Orphan(firing.Key)
+			}
+		}
+		m.forget(p, record)
+		m.reportMissedStop(p, record)
 	}
+}
+
+func (m *Monitor) removePod(p *pod) {
+	p.ended = true
 	m.release(&p.subject)
+	p.kills.close()
+	p.settler.Stop()
 	delete(m.pods, keyOf(p.Pod))
 	delete(m.changed, p)
 }

@@ -1,17 +1,18 @@
-// Package monitor is the loop: wait, read, decide, report, re-arm. It owns all
+// Package monitor is the loop: wait, read, decide, dispatch, re-arm. It owns all
 // watch state, and blocks on nothing but epoll.
 package monitor
 
 import (
 	"context"
-	"errors"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/highwater-nri/highwater/cgroups"
 	"github.com/highwater-nri/highwater/config"
-	"github.com/highwater-nri/highwater/internal/policy"
+	"github.com/highwater-nri/highwater/internal/action"
+	"github.com/highwater-nri/highwater/internal/cri"
 	"github.com/highwater-nri/highwater/internal/report"
 	"github.com/highwater-nri/highwater/notify"
 	"github.com/highwater-nri/highwater/plugin"
@@ -22,8 +23,8 @@ const (
 	// written behind the runtime's back, a cgroup removed without notice.
 	sweepPeriod = 30 * time.Second
 	pollPeriod  = time.Second
-	// A change takes about 50 µs, so a long backlog delays a crossing by less than a millisecond.
-	changesPerTurn = 8
+	// How long a backlog of other work may keep the loop from a crossing.
+	choreTime = 250 * time.Microsecond
 )
 
 // Options are a Monitor's parts.
@@ -31,51 +32,60 @@ type Options struct {
 	Hierarchy *cgroups.Hierarchy
 	Notifier  *notify.Notifier
 	Inbox     *plugin.Inbox
-	Rules     []config.Rule
+	Runtime   *cri.Client
+	Settings  config.Config
 	Log       *logrus.Logger
-	// Report and Synchronized are called on the loop, and must not block.
-	Report       func(report.Event)
-	Synchronized func()
+	// Report, Synchronized and Swept are called on the loop, and must not block.
+	Report              func(*report.Event)
+	Synchronized, Swept func()
 }
 
-type monitor struct {
+// Monitor watches a node's containers.
+type Monitor struct {
 	Options
-	epoch, nextSweep time.Time
-	containers       map[string]*container
-	pods             map[podKey]*pod
-	subjects         map[*notify.Watch]*subject
-	changed          map[*pod]bool // to be read once the inbox is empty
-	synchronizing    bool
+	actions       *action.Runner
+	epoch         time.Time
+	containers    map[string]*container
+	pods          map[podKey]*pod
+	subjects      map[*notify.Watch]*subject
+	changed       map[*pod]bool // to be reviewed once the inbox is empty
+	synchronizing bool
+	sweeper       *notify.Timer
+	nodeKills     uint64
+	noPressure    bool // has been said
+
+	postLock sync.Mutex
+	posted   []func()
 }
 
-// subject is a cgroup that rules apply to: a container's, or else its pod's.
-type subject struct {
-	pod       *pod
-	container *container
-	watch     *notify.Watch // nil if there is no such cgroup
-	tracker   *policy.Tracker
-	reading   cgroups.Reading
-	failing   bool
-}
-
-// Run runs the loop until ctx ends. The caller then closes the notifier.
-func Run(ctx context.Context, options Options) error {
-	m := &monitor{
-		Options: options, epoch: time.Now(),
+// New returns a Monitor that has yet to run.
+func New(options Options) *Monitor {
+	m := &Monitor{
+		Options: options, epoch: time.Now(), nodeKills: cgroups.NodeKills(),
 		containers: map[string]*container{}, pods: map[podKey]*pod{},
 		subjects: map[*notify.Watch]*subject{}, changed: map[*pod]bool{},
 	}
-	m.Inbox.OnChange(m.Notifier.Wake)
+	m.actions = action.NewRunner(m.Runtime, m.Hierarchy, m.post)
+	m.sweeper = m.Notifier.NewTimer(m.sweep)
+	m.sweeper.Set(m.epoch.Add(sweepPeriod))
+	m.Inbox.Open(m.Notifier.Wake, m.Hierarchy)
+	return m
+}
+
+// Run runs the loop until ctx ends. The caller then closes the notifier.
+func (m *Monitor) Run(ctx context.Context) error {
+	defer m.finish()
 	defer context.AfterFunc(ctx, m.Notifier.Wake)()
 	for ctx.Err() == nil {
-		m.applyChanges()
+		for began := time.Now(); m.doChore(); {
+			if time.Since(began) > choreTime {
+				m.Notifier.Wake()
+				break
+			}
+		}
 		due, err := m.Notifier.Wait()
 		if err != nil {
 			return err
-		}
-		if now := time.Now(); !now.Before(m.nextSweep) {
-			m.nextSweep = m.nextMultiple(sweepPeriod, now)
-			m.Hierarchy.RefreshSwap()
 		}
 		for _, watch := range due {
 			if s := m.subjects[watch]; s != nil { // an earlier one may have released it
@@ -86,85 +96,72 @@ func Run(ctx context.Context, options Options) error {
 	return nil
 }
 
-// check is the whole path of a crossing.
-func (m *monitor) check(s *subject) {
-	if s.watch != nil && !m.read(s) {
-		return
-	}
-	now := time.Now()
-	var decision policy.Decision
-	if c := s.container; c != nil {
-		own := policy.Gauge{Level: s.reading.Level, Limit: s.reading.Ceiling()}
-		decision = s.tracker.Step(own, s.pod.gauge, now)
-		for rule, found := range decision.Findings {
-			if found.Verdict == policy.Fired || found.Verdict == policy.Cleared {
-				m.Report(c.event(m.Rules[rule], found, now))
-			}
-		}
-	} else if decision = m.decidePod(s.pod, now); s.watch == nil {
-		return // released
-	}
-	m.explain(s, decision)
-
-	if s.watch != nil {
-		period := sweepPeriod
-		if decision.Poll || s.reading.Unsure {
-			period = pollPeriod
-		}
-		deadline := m.nextMultiple(period, now)
-		if !decision.Recheck.IsZero() && decision.Recheck.Before(deadline) {
-			deadline = decision.Recheck
-		}
-		s.watch.Arm(decision.WakeBefore, deadline)
+// finish reports the actions that shutting down interrupts.
+func (m *Monitor) finish() {
+	m.actions.Close()
+	m.postLock.Lock()
+	last := m.posted
+	m.posted = nil
+	m.postLock.Unlock()
+	for _, work := range last {
+		work()
 	}
 }
 
-// read refreshes s.reading, or else deals with the reason why it cannot.
-func (m *monitor) read(s *subject) bool {
-	reading, err := s.watch.Read()
-	switch {
-	case err == nil:
-		if c := s.container; c != nil && (reading.Limit != s.reading.Limit || (reading.Usage == 0) != c.hollow()) {
-			m.changed[s.pod] = true // its limit may now bind, or no longer
-		}
-		s.reading, s.failing = reading, false
-		return true
-	case !errors.Is(err, cgroups.ErrGone):
-		if !s.failing {
-			s.logTo(m.Log).WithError(err).Warn("cannot read a cgroup; trying again every second")
-		}
-		s.failing = true
-		s.watch.Arm(0, m.nextMultiple(pollPeriod, time.Now()))
-	case s.container != nil:
-		m.removeContainer(s.container)
-	default:
-		m.removePod(s.pod)
+// post runs a function on the loop. Any goroutine may call it.
+func (m *Monitor) post(work func()) {
+	m.postLock.Lock()
+	m.posted = append(m.posted, work)
+	m.postLock.Unlock()
+	m.Notifier.Wake()
+}
+
+func (m *Monitor) takePosted() (work func()) {
+	m.postLock.Lock()
+	defer m.postLock.Unlock()
+	if len(m.posted) > 0 {
+		work, m.posted[0], m.posted = m.posted[0], nil, m.posted[1:]
 	}
-	return false
+	return work
+}
+
+// doChore does one piece of the work that is not a crossing, and reports whether there was any.
+func (m *Monitor) doChore() bool {
+	if change := m.Inbox.Take(); change != nil {
+		m.apply(change)
+		return true
+	}
+	for p := range m.changed {
+		delete(m.changed, p)
+		m.review(p)
+		return true
+	}
+	if m.synchronizing {
+		m.synchronizing = false
+		m.Log.WithFields(logrus.Fields{"containers": len(m.containers)}).Info("synchronized with the runtime")
+		m.Synchronized()
+	}
+	work := m.takePosted()
+	if work != nil {
+		work()
+	}
+	return work != nil
+}
+
+// sweep does the node's part. Each watch comes up for its own reading at the same time.
+func (m *Monitor) sweep() {
+	m.sweeper.Set(m.nextMultiple(sweepPeriod, time.Now()))
+	m.Hierarchy.RefreshSwap()
+	if kills := cgroups.NodeKills(); kills != m.nodeKills { // on v1 a node-wide kill rings no alarm
+		m.nodeKills = kills
+		for _, p := range m.pods {
+			m.post(func() { m.countKills(p, true) })
+		}
+	}
+	m.Swept()
 }
 
 // nextMultiple puts periodic readings on one grid, so that they share a wake-up.
-func (m *monitor) nextMultiple(period time.Duration, now time.Time) time.Time {
+func (m *Monitor) nextMultiple(period time.Duration, now time.Time) time.Time {
 	return now.Add(period - now.Sub(m.epoch)%period)
-}
-
-// explain says why each rule did or did not fire.
-func (m *monitor) explain(s *subject, decision policy.Decision) {
-	if !m.Log.IsLevelEnabled(logrus.DebugLevel) {
-		return
-	}
-	for rule, found := range decision.Findings {
-		s.logTo(m.Log).WithFields(logrus.Fields{
-			"rule": m.Rules[rule].String(), "verdict": string(found.Verdict),
-			"level_bytes": found.Level, "threshold_bytes": found.Threshold, "limit_bytes": found.Limit,
-		}).Debug("checked a rule")
-	}
-}
-
-func (s *subject) logTo(log *logrus.Logger) *logrus.Entry {
-	fields := logrus.Fields{"namespace": s.pod.Namespace, "pod": s.pod.Name}
-	if s.container != nil {
-		fields["container"] = s.container.name
-	}
-	return log.WithFields(fields)
 }

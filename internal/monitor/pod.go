@@ -1,12 +1,14 @@
 package monitor
 
 import (
+	"slices"
 	"time"
 
 	"github.com/highwater-nri/highwater/cgroups"
 	"github.com/highwater-nri/highwater/config"
 	"github.com/highwater-nri/highwater/internal/policy"
-	"github.com/highwater-nri/highwater/internal/report"
+	"github.com/highwater-nri/highwater/internal/state"
+	"github.com/highwater-nri/highwater/notify"
 	"github.com/highwater-nri/highwater/plugin"
 )
 
@@ -15,60 +17,87 @@ type podKey struct{ uid, cgroup string }
 
 func keyOf(p plugin.Pod) podKey { return podKey{p.UID, p.Cgroup.String()} }
 
-// pod exists while it has a container, or a cooldown to pass on to the next.
+// pod exists while it has a sandbox, a container, or a raised limit to give back.
 type pod struct {
 	plugin.Pod
 	subject
-	containers []*container
-	blamed     []*container // for each rule that has fired on the pod's cgroup
-	gauge      policy.Gauge
-	leftover   uint64 // tmpfs of dead containers
-	recount    bool   // a container has come or gone since leftover was counted
+	containers               []*container
+	running, vanished, ended bool
+
+	blamed   map[config.Key]*container // for each rule that has fired on the pod's cgroup
+	binding  policy.Gauge              // with a limit only where the pod's can bind
+	leftover uint64                    // tmpfs of dead containers
+	recount  bool                      // a container has come or gone since leftover was counted
+
+	annotations map[string]*config.Annotation // by text
+	allowances  policy.Allowances
+
+	record *state.Pod
+	// adopted means that it ran before any highwater saw it; recordLost, that its record could not be read.
+	adopted, recordLost, cannotSave bool
+
+	kills killWatch
+	// counted and baselined say that the kills from before this daemon knew the pod have been looked at, and dealt with.
+	counted, baselined bool
+
+	settler  *notify.Timer
+	settling int // calls under way
+	setbacks int // in a row
 }
 
-type container struct {
-	subject
-	id, name string
-}
-
-// hollow is how the containers of a sandboxed runtime look.
-func (c *container) hollow() bool { return c.reading.Usage == 0 }
-
-func (c *container) event(rule config.Rule, found policy.Finding, now time.Time) report.Event {
-	e := report.Event{
-		Type: report.Threshold, Time: now, ContainerID: c.id,
-		Namespace: c.pod.Namespace, Pod: c.pod.Name, UID: c.pod.UID, Container: c.name,
-		Rule: rule.String(), OfPod: found.OfPod, Level: found.Level, Threshold: found.Threshold, Limit: found.Limit,
-	}
-	if found.Verdict == policy.Cleared {
-		e.Type = report.Cleared
-	}
-	return e
-}
-
-// decidePod applies the rules to a pod's cgroup. A crossing is laid on the
-// largest container, which reports it unless it has already reported its own.
-func (m *monitor) decidePod(p *pod, now time.Time) policy.Decision {
-	p.gauge = p.measure()
-	p.watch.Group().Thorough = p.gauge.Limit > 0 || !p.gauge.PercentOnly // only then does its level matter
-	if len(p.containers) == 0 {
-		if !p.tracker.Lingers(p.gauge, now) {
-			m.removePod(p)
-		}
-		return policy.Decision{Poll: true}
-	}
-	decision := p.tracker.Step(p.gauge, policy.Gauge{}, now)
-	for rule, found := range decision.Findings {
-		if found.Verdict == policy.Fired {
-			p.blamed[rule] = p.largest()
-		}
-		if c := p.blamed[rule]; c != nil {
-			if found.Verdict == policy.Cleared {
-				p.blamed[rule] = nil
+// gatherRules gives the pod's tracker every rule on the level that one of its containers has.
+func (p *pod) gatherRules() {
+	var all []config.Rule
+	seen := map[config.Key]bool{}
+	for _, c := range p.containers {
+		for _, rule := range c.rules {
+			if rule.Pressure == 0 && !seen[rule.Key] {
+				all, seen[rule.Key] = append(all, rule), true
 			}
-			c.tracker.Blame(rule, p.blamed[rule] != nil)
-			m.check(&c.subject)
 		}
+	}
+	p.tracker.SetRules(all)
+	for key, c := range p.blamed {
+		if !c.tracker.Has(key) {
+			delete(p.blamed, key)
+		}
+	}
+	if p.watch != nil {
+		p.watch.Urgent = slices.ContainsFunc(all, acts)
+	}
+}
+
+// decidePod applies the rules to a pod's cgroup. A crossing is laid on the largest
+// container, if the rule is its. That reports it, unless it has reported its own.
+func (m *Monitor) decidePod(p *pod, now time.Time) policy.Decision {
+	p.binding = p.measure()
+	p.watch.Group().Thorough = len(p.containers) > 0 && (p.binding.Limit > 0 || !p.binding.PercentOnly) // only then does its level matter
+	decision := p.tracker.Step(p.binding, policy.Gauge{}, now)
+	var largest, concerned []*container
+	for _, found := range decision.Findings {
+		key := found.Rule.Key
+		c := p.blamed[key]
+		active := found.Verdict == policy.Fired || found.Verdict == policy.AlreadyFired
+		if c == nil && active && found.Level >= found.Threshold {
+			if largest == nil {
+				largest = p.largest()
+			}
+			if i := slices.IndexFunc(largest, func(c *container) bool { return c.tracker.Has(key) }); i >= 0 {
+				c = largest[i]
+			}
+		}
+		if c == nil {
+			continue
+		}
+		if p.blamed[key] = c; !active {
+			delete(p.blamed, key)
+		}
+		if c.tracker.Blame(key, active); !slices.Contains(concerned, c) {
+			concerned = append(concerned, c)
+		}
+	}
+	for _, c := range concerned {
+		m.check(&c.subject)
 	}
 	return decision
 }
@@ -95,21 +124,24 @@ func (p *pod) measure() policy.Gauge {
 	return policy.PodGauge(memory(p.reading), containers, p.leftover)
 }
 
-// largest prefers the newest among equals: hollow containers all read 0, and sidecars start first.
-func (p *pod) largest() (largest *container) {
+// largest has the newest first among equals: hollow containers all read 0, and sidecars start first.
+func (p *pod) largest() (largest []*container) {
 	var most uint64
-	for _, c := range p.containers {
-		if level := c.peek().Level; level >= most {
-			largest, most = c, level
+	for _, c := range slices.Backward(p.containers) {
+		switch level := c.peek().Level; {
+		case level > most:
+			largest, most = []*container{c}, level
+		case level == most:
+			largest = append(largest, c)
 		}
 	}
 	return largest
 }
 
-// peek returns a fresh reading, or an empty one. The container's own check deals with errors.
-func (c *container) peek() (reading cgroups.Reading) {
-	if c.watch != nil {
-		reading, _ = c.watch.Peek()
+// peek returns a fresh reading, or an empty one. The subject's own check deals with errors.
+func (s *subject) peek() (reading cgroups.Reading) {
+	if s.watch != nil {
+		reading, _ = s.watch.Peek()
 	}
 	return reading
 }

@@ -23,7 +23,7 @@ func Leftover(podTmpfs, containersTmpfs uint64) uint64 {
 // before those of its running containers; otherwise a nearly full sidecar could
 // fire the rule of the application beside it.
 func PodGauge(pod Memory, containers []Memory, leftover uint64) Gauge {
-	g := Gauge{Level: pod.Level, PercentOnly: true}
+	g := Gauge{Level: pod.Level, PercentOnly: true, Leftover: leftover}
 	var limits, swap uint64
 	unbounded := len(containers) == 0
 	for _, c := range containers {

@@ -1,35 +1,14 @@
-// Package policy decides when a rule fires and clears. It does no I/O and has no
-// clock: readings and times go in; events and the next threshold come out.
+// Package policy decides when a rule fires and clears, and what may be done
+// about it. It does no I/O and has no clock: readings and times go in; events
+// and the next threshold come out.
 package policy
 
 import (
+	"slices"
 	"time"
 
 	"github.com/highwater-nri/highwater/config"
 )
-
-// Gauge is a level and the limit now in force, which is 0 if there is none.
-type Gauge struct {
-	Level, Limit uint64
-	// PercentOnly exempts it from thresholds that are quantities.
-	PercentOnly bool
-}
-
-// Measure is a gauge beside one rule's threshold, which is 0 if it does not apply.
-type Measure struct{ Level, Threshold, Limit uint64 }
-
-func (g Gauge) measure(rule config.Rule) Measure {
-	m := Measure{Level: g.Level, Limit: g.Limit}
-	if rule.Above.Bytes == 0 || !g.PercentOnly {
-		m.Threshold = rule.Above.Of(g.Limit)
-	}
-	return m
-}
-
-func (m Measure) above() bool { return m.Threshold > 0 && m.Level >= m.Threshold }
-
-// clear is below 95% of the threshold, so that a level that hovers is one crossing.
-func (m Measure) clear() bool { return m.Threshold == 0 || m.Level < m.Threshold-m.Threshold/20 }
 
 // Verdict is what a step found for a rule, in words for the debug log.
 type Verdict string
@@ -41,12 +20,16 @@ const (
 	NoLimit      Verdict = "does not apply: no limit binds here"
 	Below        Verdict = "below the threshold"
 	NotHeldYet   Verdict = "above the threshold, but not yet for long enough"
+	TooYoung     Verdict = "above the threshold, but the container is too young"
 	CoolingDown  Verdict = "above the threshold, but in its cooldown"
+	Throttled    Verdict = "above the threshold, but the pod has used up its events for now"
+	AwaitingGrow Verdict = "above the threshold, but a grow comes first"
 	AlreadyFired Verdict = "already fired for this crossing"
 )
 
 // Finding is one rule's part of a Decision.
 type Finding struct {
+	Rule    *config.Rule
 	Verdict Verdict
 	Measure
 	// OfPod says that Measure is of the pod's cgroup.
@@ -65,120 +48,236 @@ type Decision struct {
 	Poll bool
 }
 
-// Tracker follows a set of rules for one cgroup.
-type Tracker struct {
-	rules    []config.Rule
-	states   []ruleState
-	findings []Finding
+func (d *Decision) recheckBy(t time.Time) {
+	if d.Recheck.IsZero() || t.Before(d.Recheck) {
+		d.Recheck = t
+	}
+}
+
+// Firing is what must be remembered of a rule, so that one crossing fires once.
+type Firing struct {
+	Key config.Key
+	At  time.Time
+	// Active means not yet cleared, and OfPod that it was the pod's level that crossed.
+	Active, OfPod bool
+	// Crossed says that the cgroup's own level keeps it from clearing; Blamed, that the pod's does.
+	Crossed, Blamed bool
+	// Orphaned, in a pod's tracker, means fired for a container that has since ended.
+	Orphaned bool
 }
 
 type ruleState struct {
-	aboveSince time.Time // zero while below
-	firedAt    time.Time
-	fired      bool // and not yet cleared
-	firedOfPod bool
-	crossed    bool // the cgroup's own level keeps the firing from clearing
-	blamed     bool // the pod's level does
-	orphaned   bool // fired for a container that has since ended
+	Firing
+	rule       *config.Rule // nil for a firing whose rule no container has at present
+	aboveSince time.Time    // zero while below
+	moved      bool         // its own grow has moved the threshold
 }
 
-// NewTracker starts with every rule below its threshold.
-func NewTracker(rules []config.Rule) *Tracker {
-	return &Tracker{rules: rules, states: make([]ruleState, len(rules)), findings: make([]Finding, len(rules))}
+// Tracker follows a set of rules for one cgroup.
+type Tracker struct {
+	born       time.Time
+	allowances *Allowances
+	states     []ruleState
+	findings   []Finding
+}
+
+// NewTracker starts from what is remembered, and with no rules. A pod's own
+// tracker has no birth and no allowances: those apply to the container that it blames.
+func NewTracker(born time.Time, allowances *Allowances, remembered []Firing) *Tracker {
+	t := &Tracker{born: born, allowances: allowances}
+	for _, firing := range remembered {
+		t.states = append(t.states, ruleState{Firing: firing})
+	}
+	return t
+}
+
+// SetRules replaces the rules. One that was there before keeps its state.
+func (t *Tracker) SetRules(rules []config.Rule) {
+	old := make(map[config.Key]ruleState, len(t.states))
+	for _, s := range t.states {
+		old[s.Key] = s
+	}
+	t.states = make([]ruleState, len(rules))
+	for i := range rules {
+		key := rules[i].Key
+		t.states[i] = old[key]
+		t.states[i].Key, t.states[i].rule = key, &rules[i]
+		delete(old, key)
+	}
+	// Grows go first, because one that succeeds takes the reason for a stop away.
+	slices.SortStableFunc(t.states, func(a, b ruleState) int { return a.rank() - b.rank() })
+	for _, s := range old {
+		if s.Orphaned { // its cooldown is for the container that comes next
+			t.states = append(t.states, ruleState{Firing: s.Firing})
+		}
+	}
+}
+
+func (s *ruleState) rank() int {
+	if s.rule.Action == config.Grow {
+		return 0
+	}
+	return 1
+}
+
+// Firings returns what is worth remembering.
+func (t *Tracker) Firings(now time.Time) (firings []Firing) {
+	for _, s := range t.states {
+		if s.Active || s.Blamed || s.rule == nil || now.Before(s.cooledAt()) {
+			firings = append(firings, s.Firing)
+		}
+	}
+	return firings
+}
+
+// Active reports whether some rule has fired and not cleared.
+func (t *Tracker) Active() bool {
+	return slices.ContainsFunc(t.states, func(s ruleState) bool { return s.Active })
+}
+
+// MayStop reports whether a step with this gauge could fire a stop.
+func (t *Tracker) MayStop(g Gauge) bool {
+	return slices.ContainsFunc(t.states, func(s ruleState) bool {
+		return s.rule != nil && s.rule.Action == config.Stop && !s.Active && g.measure(s.rule).above()
+	})
 }
 
 // Step applies a fresh reading of the tracker's own cgroup. The pod's gauge
 // matters only to rules for which this container is blamed.
 func (t *Tracker) Step(own, pod Gauge, now time.Time) Decision {
-	d := Decision{Findings: t.findings}
-	for i, rule := range t.rules {
-		s, m := &t.states[i], own.measure(rule)
-		d.Findings[i] = s.step(rule, m, pod.measure(rule), now)
+	d := Decision{Findings: t.findings[:0]}
+	growing := false
+	for i := range t.states {
+		s := &t.states[i]
+		if s.rule == nil {
+			continue
+		}
+		m := own.measure(s.rule)
+		found, retry := t.step(s, m, pod, now, growing)
+		found.Rule = s.rule
+		d.Findings = append(d.Findings, found)
+		growing = growing || found.Verdict == Fired && s.rule.Action == config.Grow && t.allowances != nil
 		switch {
-		case s.fired:
+		case s.Active:
 			d.Poll = true
-		case m.above():
+		case !retry.IsZero():
 			d.Poll = true
-			if recheck := s.recheck(rule, now); d.Recheck.IsZero() || recheck.Before(d.Recheck) {
-				d.Recheck = recheck
-			}
-		case m.Threshold > 0 && (d.WakeBefore == 0 || m.Threshold < d.WakeBefore):
+			d.recheckBy(retry)
+		}
+		if !s.Active && !m.above() && s.rule.Pressure == 0 && m.Threshold > 0 && (d.WakeBefore == 0 || m.Threshold < d.WakeBefore) {
 			d.WakeBefore = m.Threshold
 		}
 	}
+	d.WakeBefore = waypoint(own.Level, d.WakeBefore)
+	t.findings = d.Findings
 	return d
 }
 
-func (s *ruleState) step(rule config.Rule, own, pod Measure, now time.Time) Finding {
+// step also returns when to try again, for a rule that is held back.
+func (t *Tracker) step(s *ruleState, own Measure, podGauge Gauge, now time.Time, growing bool) (found Finding, retry time.Time) {
+	rule, pod := s.rule, podGauge.measure(s.rule)
 	if !own.above() {
 		s.aboveSince = time.Time{}
 	} else if s.aboveSince.IsZero() {
 		s.aboveSince = now
 	}
-	if s.orphaned && own.clear() { // the memory went with the container, so the next one starts afresh
-		*s = ruleState{}
+	if s.Orphaned && own.clear() { // the memory went with the container, so the next one starts afresh
+		s.Firing = Firing{Key: s.Key}
+	}
+	if s.Active {
+		if found = s.hold(own, pod); found.Verdict != Fired {
+			return found, time.Time{}
+		}
 	}
 
-	if s.fired {
-		s.crossed = own.above() || s.crossed && !own.clear()
-		s.fired = s.crossed || s.blamed
-		found := Finding{AlreadyFired, own, false}
-		if s.firedOfPod {
-			found = Finding{AlreadyFired, pod, true}
+	found, minAge := Finding{Measure: own}, rule.MinAge
+	switch held := now.Sub(s.aboveSince); {
+	case own.above() && held >= rule.For:
+	case s.Blamed && pod.above(): // the pod's tracker has seen to "for"
+		found = Finding{Measure: pod, OfPod: true}
+		if podGauge.Leftover > pod.Threshold/2 && rule.Action != config.Notify && rule.Action != config.Grow {
+			minAge = max(minAge, rule.Cooldown) // time to delete what its predecessors left
 		}
-		if !s.fired {
-			found.Verdict = Cleared
-		}
-		return found
-	}
-
-	found := Finding{Fired, own, false}
-	switch {
-	case own.above() && now.Sub(s.aboveSince) >= rule.For:
-	case s.blamed && pod.above(): // the pod's tracker has seen to "for"
-		found = Finding{Fired, pod, true}
-	case own.above():
-		return Finding{NotHeldYet, own, false}
+	case own.above(): // no source reports a dip, so sample ten times
+		found.Verdict = NotHeldYet
+		return found, now.Add(min(rule.For-held, max(rule.For/10, 10*time.Millisecond)))
 	case own.Threshold == 0:
-		return Finding{NoLimit, own, false}
+		return Finding{Verdict: NoLimit, Measure: own}, time.Time{}
 	default:
-		return Finding{Below, own, false}
+		return Finding{Verdict: Below, Measure: own}, time.Time{}
 	}
-	if s.coolingDown(rule, now) {
-		found.Verdict = CoolingDown
-		return found
+	switch ofAge := t.born.Add(minAge); {
+	case !t.born.IsZero() && now.Before(ofAge) && minAge > 0:
+		found.Verdict, retry = TooYoung, ofAge
+	case now.Before(s.cooledAt()):
+		found.Verdict, retry = CoolingDown, s.cooledAt()
+	case growing && rule.Action == config.Stop:
+		found.Verdict, retry = AwaitingGrow, now
+	default:
+		if retry = t.allowances.take(rule, now); !retry.IsZero() {
+			found.Verdict = Throttled
+			break
+		}
+		found.Verdict = Fired
+		s.Firing = Firing{Key: s.Key, At: now, Active: true, OfPod: found.OfPod, Crossed: own.above(), Blamed: s.Blamed}
 	}
-	s.fired, s.firedAt, s.firedOfPod, s.crossed, s.orphaned = true, now, found.OfPod, own.above(), false
+	return found, retry
+}
+
+// hold follows a rule that has fired. Its verdict is Fired where a new crossing has begun without a clearing.
+func (s *ruleState) hold(own, pod Measure) Finding {
+	found := Finding{Verdict: AlreadyFired, Measure: own}
+	if s.OfPod {
+		found.Measure, found.OfPod = pod, true
+	}
+	if s.moved { // whatever the level is near, it has not crossed the new threshold before
+		s.moved, s.Active, s.Crossed = false, false, false
+		if own.above() || s.Blamed && pod.above() {
+			found.Verdict = Fired
+			return found
+		}
+	} else {
+		s.Crossed = own.above() || s.Crossed && !own.clear()
+		s.Active = s.Crossed || s.Blamed
+	}
+	if !s.Active {
+		found.Verdict = Cleared
+	}
 	return found
 }
 
-func (s *ruleState) coolingDown(rule config.Rule, now time.Time) bool {
-	return !s.firedAt.IsZero() && now.Sub(s.firedAt) < rule.Cooldown
+func (s *ruleState) cooledAt() time.Time {
+	if s.At.IsZero() {
+		return s.At
+	}
+	return s.At.Add(s.rule.Cooldown)
 }
 
-// recheck is when a rule that is above its threshold, and has not fired, needs a step.
-func (s *ruleState) recheck(rule config.Rule, now time.Time) time.Time {
-	if left := rule.For - now.Sub(s.aboveSince); left > 0 {
-		// No source reports a dip, so sample ten times.
-		return now.Add(min(left, max(rule.For/10, 10*time.Millisecond)))
+func (t *Tracker) update(key config.Key, change func(*ruleState)) bool {
+	i := slices.IndexFunc(t.states, func(s ruleState) bool { return s.Key == key })
+	if i >= 0 {
+		change(&t.states[i])
 	}
-	return s.firedAt.Add(rule.Cooldown)
+	return i >= 0
 }
+
+// Has reports whether a rule is among the tracker's.
+func (t *Tracker) Has(key config.Key) bool { return t.update(key, func(*ruleState) {}) }
 
 // Blame makes a container answer for its pod's crossing of a rule, or ends that.
 // Its own crossing and the pod's are then one.
-func (t *Tracker) Blame(rule int, blamed bool) { t.states[rule].blamed = blamed }
+func (t *Tracker) Blame(key config.Key, blamed bool) {
+	t.update(key, func(s *ruleState) { s.Blamed = blamed })
+}
 
 // Orphan tells a pod's tracker that the container blamed for a rule has ended.
 // If the pod's memory stays, the rule fires again after its cooldown.
-func (t *Tracker) Orphan(rule int) { t.states[rule].fired, t.states[rule].orphaned = false, true }
+func (t *Tracker) Orphan(key config.Key) {
+	t.update(key, func(s *ruleState) { s.Active, s.Orphaned = false, true })
+}
 
-// Lingers reports whether a pod with no container has a cooldown to pass on to its next.
-func (t *Tracker) Lingers(pod Gauge, now time.Time) bool {
-	for i, rule := range t.rules {
-		if s := &t.states[i]; s.orphaned && !pod.measure(rule).clear() && s.coolingDown(rule, now) {
-			return true
-		}
-	}
-	return false
+// Grown tells the tracker that a rule's grow has raised the limit. A percentage
+// is then a new threshold, even if the level is too near it to clear.
+func (t *Tracker) Grown(rule *config.Rule) {
+	t.update(rule.Key, func(s *ruleState) { s.moved = s.Active && rule.Above.Percent > 0 })
 }

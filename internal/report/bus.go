@@ -3,7 +3,6 @@ package report
 import (
 	"context"
 	"errors"
-	"net"
 	"time"
 
 	"github.com/containerd/containerd/api/events"
@@ -14,6 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/highwater-nri/highwater/internal/cri"
 )
 
 const (
@@ -22,9 +23,6 @@ const (
 	busPatience   = time.Minute
 	busRetryPause = 250 * time.Millisecond
 )
-
-// k3s and RKE2 first: another containerd beside theirs is Docker's, and has no pods.
-var usualSockets = []string{"/run/k3s/containerd/containerd.sock", "/run/containerd/containerd.sock"}
 
 // Bus publishes events on containerd's bus, as its shims do: over the ttrpc
 // socket beside the main one, which is quicker and smaller than gRPC.
@@ -35,21 +33,18 @@ type Bus struct {
 	client  *ttrpc.Client
 }
 
-// OpenBus takes containerd's address, or "" to try the usual ones. It need not exist yet.
-func OpenBus(socket string, log logrus.FieldLogger) *Bus {
-	b := &Bus{sockets: usualSockets, log: log}
-	if socket != "" {
-		b.sockets = []string{socket}
-	}
+// OpenBus takes the addresses at which to look for containerd. None need exist yet.
+func OpenBus(sockets []string, log logrus.FieldLogger) *Bus {
+	b := &Bus{sockets: sockets, log: log}
 	b.queue = newQueue(busBacklog, b.handle, b.hangUp)
 	return b
 }
 
 // Publish queues an event.
-func (b *Bus) Publish(event Event) { b.queue.put(&event) }
+func (b *Bus) Publish(event *Event) { b.queue.put(event.UID, event) }
 
 // Reconnect prepares a connection, so that the next event does not pay for it.
-func (b *Bus) Reconnect() { b.queue.put(nil) }
+func (b *Bus) Reconnect() { b.queue.put("", nil) }
 
 // Close sends what is queued, for a second at most.
 func (b *Bus) Close() { b.queue.close() }
@@ -61,7 +56,7 @@ func (b *Bus) handle(ctx context.Context, event *Event) {
 		if request, err := forwardRequest(Event{}); err == nil {
 			_, _ = proto.Marshal(request)
 		}
-		if err := b.connect(); err != nil {
+		if err := b.connect(ctx); err != nil {
 			b.log.WithError(err).Warn("cannot reach containerd's event bus; is sockets.containerd right?")
 		}
 		return
@@ -80,20 +75,15 @@ func (b *Bus) deliver(ctx context.Context, event Event) error {
 	if err != nil {
 		return err
 	}
-	for pause := time.Duration(0); ; pause = busRetryPause {
-		if err = b.connect(); err == nil {
+	for wait := time.Duration(0); ; wait = busRetryPause {
+		if err = b.connect(ctx); err == nil {
 			if _, err = service.NewTTRPCEventsClient(b.client).Forward(ctx, request); !errors.Is(err, ttrpc.ErrClosed) {
 				return err
 			}
 			b.hangUp()
 		}
-		if time.Since(event.Time) > busPatience {
+		if time.Since(event.Time) > busPatience || !pause(ctx, wait) {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(pause):
 		}
 	}
 }
@@ -109,19 +99,15 @@ func forwardRequest(event Event) (*service.ForwardRequest, error) {
 	}}, err
 }
 
-func (b *Bus) connect() (failure error) {
+func (b *Bus) connect(ctx context.Context) error {
 	if b.client != nil {
 		return nil
 	}
-	for _, socket := range b.sockets {
-		conn, err := net.Dial("unix", socket+".ttrpc")
-		if err == nil {
-			b.client = ttrpc.NewClient(conn)
-			return nil
-		}
-		failure = errors.Join(failure, err)
+	conn, err := cri.Dial(ctx, b.sockets, ".ttrpc")
+	if err == nil {
+		b.client = ttrpc.NewClient(conn)
 	}
-	return failure
+	return err
 }
 
 func (b *Bus) hangUp() {

@@ -12,9 +12,13 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/highwater-nri/highwater/config"
+	"github.com/highwater-nri/highwater/internal/policy"
 )
 
-const logBacklog = 4096
+const (
+	logBacklog = 4096
+	timestamp  = "2006-01-02T15:04:05.000000Z07:00"
+)
 
 // Log points a logger at its destination through a queue, so that a full pipe
 // or a slow disk loses lines and delays nothing.
@@ -37,7 +41,6 @@ func OpenLog(logger *logrus.Logger, settings config.Log) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	const timestamp = "2006-01-02T15:04:05.000000Z07:00"
 	// Without colours logrus quotes every odd value, so names cannot forge lines or drive a terminal.
 	l := &Log{logger: logger, out: os.Stderr, formatter: &logrus.TextFormatter{DisableColors: true, TimestampFormat: timestamp}}
 	if settings.Format == "json" {
@@ -61,12 +64,30 @@ func OpenLog(logger *logrus.Logger, settings config.Log) (*Log, error) {
 type lineQueue struct{ queue *queue[logItem] }
 
 func (q lineQueue) Write(line []byte) (int, error) {
-	q.queue.put(logItem{line: bytes.Clone(line)})
+	q.queue.put("", logItem{line: bytes.Clone(line)})
 	return len(line), nil
 }
 
-// Publish queues an event: a threshold as a warning, the rest as information.
-func (l *Log) Publish(event Event) { l.queue.put(logItem{event: &event}) }
+// Publish queues an event. All share one place in the queue, so that the log is in order.
+func (l *Log) Publish(event *Event) { l.queue.put("", logItem{event: event}) }
+
+func (e Event) headline() (logrus.Level, string) {
+	switch e.Type {
+	case Threshold:
+		return logrus.WarnLevel, "memory crossed a threshold"
+	case Cleared:
+		return logrus.InfoLevel, "memory is back below a threshold"
+	case OOMKill:
+		return logrus.WarnLevel, "the kernel killed a process for want of memory"
+	case InvalidRule:
+		return logrus.WarnLevel, "a pod's rules cannot be applied"
+	default:
+		if e.Result.Outcome == policy.Done || e.Result.Outcome == policy.DryRun {
+			return logrus.InfoLevel, "an action ended"
+		}
+		return logrus.WarnLevel, "an action ended"
+	}
+}
 
 // DumpStacks writes the stack of every goroutine, whatever the log's level.
 func (l *Log) DumpStacks() {
@@ -76,7 +97,7 @@ func (l *Log) DumpStacks() {
 	if _, isJSON := l.formatter.(*logrus.JSONFormatter); isJSON {
 		fields["stacks"], stacks = string(stacks), nil
 	}
-	l.queue.put(logItem{line: append(l.format(time.Now(), logrus.InfoLevel, "goroutine dump", fields), stacks...)})
+	l.queue.put("", logItem{line: append(l.format(time.Now(), logrus.InfoLevel, "goroutine dump", fields), stacks...)})
 }
 
 // Close writes what is queued, unless the destination is stuck.
@@ -84,16 +105,11 @@ func (l *Log) Close() { l.queue.close() }
 
 func (l *Log) handle(_ context.Context, item logItem) {
 	if e := item.event; e != nil {
-		level, message := logrus.InfoLevel, "memory is back below a threshold"
-		if e.Type == Threshold {
-			level, message = logrus.WarnLevel, "memory crossed a threshold"
-		}
+		level, message := e.headline()
 		if !l.logger.IsLevelEnabled(level) {
 			return
 		}
-		fields := e.fields()
-		fields["event"], fields["id"] = string(e.Type), e.ContainerID
-		item.line = l.format(e.Time, level, message, fields)
+		item.line = l.format(e.Time, level, message, e.full())
 	}
 	_, _ = l.out.Write(item.line) // there is nowhere left to report a failure
 	if dropped := l.queue.dropped.Swap(0); dropped > 0 {

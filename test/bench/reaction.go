@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"time"
 
@@ -111,7 +112,7 @@ func runLeaks(node *lab.Node, l leak, trials int) *sightings {
 		must(c.Wait())
 		stop()
 		if l.cache {
-			check(pod.RemoveFile("file"))
+			check(os.Remove(pod.File("file"))) // and with it the cache that the dead container left
 		}
 		check(c.Remove())
 	}

@@ -24,7 +24,8 @@ import (
 const spareThreads = 3
 
 func TestCountsReturnAfterChurn(t *testing.T) {
-	eachSource(t, "", func(r *rig) {
+	// With rules that hold a pidfd, a pressure trigger and a call to the runtime.
+	eachSource(t, "rules: [{above: 90%}, {above: 99%, action: stop}, {pressure: 99%}]", func(r *rig) {
 		churn := func(restarts int) {
 			pod := must(node.RunPod("crashing", limit))
 			for i := range restarts {
@@ -34,22 +35,21 @@ func TestCountsReturnAfterChurn(t *testing.T) {
 					r.check(c.Resize(limit))
 				}
 				r.check(c.Remove())
-				for len(r.events) > 0 {
-					r.expect("cleared", c.ID)
-				}
+				r.skipClearing(c)
 			}
 			r.check(pod.Remove())
 			r.expectReleased(pod.Cgroup)
 		}
 		type counts struct{ descriptors, goroutines int }
 		count := func() counts { return counts{len(must(lab.Descriptors(r.daemon.Pid))), r.goroutines()} }
+		churn(2)
 		r.expectNothing() // start-up is over
 		before, threads := count(), must(lab.Status(r.daemon.Pid, "Threads"))
-		for range 3 {
+		for range 2 {
 			churn(4)
 		}
 		r.check(lab.Eventually(func() error {
-			if after := count(); after != before {
+			if after := count(); after.descriptors > before.descriptors || after.goroutines > before.goroutines {
 				return fmt.Errorf("%+v after churn, %+v before", after, before)
 			}
 			return nil

@@ -79,3 +79,45 @@ func TestPreemptRTFallsBackToPaced(t *testing.T) {
 	r.check(r.daemon.Await("PREEMPT_RT", 1))
 	r.cross(r.app())
 }
+
+func TestGrowKeepsTheSwapAllowance(t *testing.T) {
+	const allowance = 16 * mib
+	r := bestSource(t)
+	r.swapOn(64 * mib)
+	r.start(growAllowed)
+	c := r.run(r.podOf(lab.PodSpec{Rules: "[{above: 40Mi, action: grow}]"}), lab.Spec{Limit: limit, Swap: allowance})
+	r.growOnce(c, limit, "done")
+	r.awaitRuntimesLimit(c, percent(150))
+	file, want := "memory.memsw.limit_in_bytes", percent(150)+allowance
+	if lab.Unified() {
+		file, want = "memory.swap.max", allowance
+	}
+	r.awaitLimit(file, want, func() (int64, error) {
+		value, err := c.Cgroup.Counters(file)
+		return value[""], err
+	})
+}
+
+func TestSystemdKnowsOfAGrow(t *testing.T) {
+	r := bestSource(t)
+	r.start(growAllowed)
+	c := r.annotated(growRule, lab.Spec{})
+	reload := func() {
+		r.check(lab.ReloadSystemd())
+		r.expectNothing()
+	}
+	r.growOnce(c, limit, "done")
+	r.expect("cleared", c.ID)
+	r.awaitRuntimesLimit(c, percent(150))
+	r.expectNothing()
+	r.check(c.Pod.Cgroup.SetLimit(percent(300))) // the control: what systemd has not been told does not last
+	reload()
+	r.expectLimits(c, percent(150), percent(150))
+	r.expectLabelled(c.Cgroup, "container.name", "app")
+
+	r.check(c.Remove())
+	r.awaitLimit("the pod", limit, c.Pod.Cgroup.Limit)
+	r.expectNothing()
+	reload()
+	r.awaitLimit("the pod", limit, c.Pod.Cgroup.Limit)
+}

@@ -93,9 +93,7 @@ func TestTmpfsCountsAndOutlivesItsContainer(t *testing.T) {
 		var last lab.Event
 		for restart := range 2 {
 			r.check(c.Remove())
-			for len(r.events) > 0 {
-				r.expect("cleared", c.ID)
-			}
+			r.skipClearing(c)
 			c = r.run(c.Pod, lab.Spec{Limit: limit})
 			e := r.expect("threshold", c.ID)
 			r.expectLabels(e, map[string]any{"scope": "pod", "limit_bytes": limit})

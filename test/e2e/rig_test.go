@@ -5,7 +5,6 @@
 package e2e
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"os"
@@ -141,7 +140,12 @@ func (r *rig) adopt(daemon *lab.Process) {
 
 func (r *rig) pod(limit int64) *lab.Pod {
 	r.Helper()
-	pod, err := node.RunPod("web", limit)
+	return r.podOf(lab.PodSpec{Limit: limit})
+}
+
+func (r *rig) podOf(spec lab.PodSpec) *lab.Pod {
+	r.Helper()
+	pod, err := node.RunPodSpec(spec)
 	r.check(err)
 	r.Cleanup(func() { r.check(pod.Remove()) })
 	return pod
@@ -156,6 +160,19 @@ func (r *rig) run(pod *lab.Pod, spec lab.Spec) *lab.Container {
 
 // app is the usual pod: one container, with the same limit on both.
 func (r *rig) app() *lab.Container { return r.run(r.pod(limit), lab.Spec{Limit: limit}) }
+
+// annotated is the usual pod, with rules of its own.
+func (r *rig) annotated(rules string, spec lab.Spec) *lab.Container {
+	spec.Limit = limit
+	return r.run(r.podOf(lab.PodSpec{Limit: limit, Rules: rules}), spec)
+}
+
+// restart kills the daemon, calls meanwhile, and starts another.
+func (r *rig) restart(config string, meanwhile func()) {
+	r.daemon.Stop(unix.SIGKILL)
+	meanwhile()
+	r.start(config)
+}
 
 func (r *rig) do(c *lab.Container, words ...any) {
 	r.Helper()
@@ -173,21 +190,29 @@ func (r *rig) growTo(c *lab.Container, level int64) {
 // expect returns the next event, which must be of this type and container.
 func (r *rig) expect(kind, containerID string) lab.Event {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(r.Context(), eventPatience)
-	defer cancel()
+	return r.verify(r.next(kind), kind, containerID)
+}
+
+func (r *rig) next(wanted string) lab.Event {
+	r.Helper()
 	select {
 	case e := <-r.events:
-		if e.Topic != "/highwater/"+kind || e.ContainerID != containerID {
-			r.Fatalf("got %+v, want %s of %s", e, kind, containerID)
-		}
-		if kind == "threshold" && e.Bytes("level_bytes") < e.Bytes("threshold_bytes") {
-			r.Fatalf("fired below its threshold: %+v", e)
-		}
 		return e
-	case <-ctx.Done():
-		r.Fatalf("no %s event for %s", kind, containerID)
+	case <-time.After(eventPatience):
+		r.Fatalf("no %s event", wanted)
 		return lab.Event{}
 	}
+}
+
+func (r *rig) verify(e lab.Event, kind, containerID string) lab.Event {
+	r.Helper()
+	if e.Topic != "/highwater/"+kind || e.ContainerID != containerID {
+		r.Fatalf("got %+v, want %s of %s", e, kind, containerID)
+	}
+	if kind == "threshold" && e.Bytes("level_bytes") < e.Bytes("threshold_bytes") {
+		r.Fatalf("fired below its threshold: %+v", e)
+	}
+	return e
 }
 
 func (r *rig) expectNothing() {
@@ -227,9 +252,24 @@ func (r *rig) expectKilled(c *lab.Container) {
 	if status.GetExitCode() != 137 {
 		r.Fatalf("the leak ended with exit code %d, not a kill", status.GetExitCode())
 	}
-	// A reading between the kill and the runtime's notice of it sees the level fall.
+	r.expectLabels(r.expectPastClearing("oom-kill", c.ID), map[string]any{"pod": c.Pod.Name, "count": 1})
+	r.skipClearing(c)
+}
+
+// A reading between a container's end and the runtime's notice of it sees the level fall.
+func (r *rig) skipClearing(c *lab.Container) {
+	r.Helper()
 	for len(r.events) > 0 {
 		r.expect("cleared", c.ID)
+	}
+}
+
+func (r *rig) expectPastClearing(kind, containerID string) lab.Event {
+	r.Helper()
+	for {
+		if e := r.next(kind); e.Topic != "/highwater/cleared" {
+			return r.verify(e, kind, containerID)
+		}
 	}
 }
 

@@ -27,8 +27,9 @@ func TestLeakIsReportedOnceBeforeTheKill(t *testing.T) {
 		})
 		r.check(ctr.Await(`k8s.io /highwater/threshold {"id":"`+c.ID, 1))
 		r.check(r.daemon.Await("event=threshold id="+c.ID, 1))
-		if n := strings.Count(r.daemon.Output(), "level=warning"); n != 1 {
-			r.Errorf("the log has %d warnings, want the event alone", n)
+		r.check(r.daemon.Await("event=oom-kill id="+c.ID, 1))
+		if n := strings.Count(r.daemon.Output(), "level=warning"); n != 2 {
+			r.Errorf("the log has %d warnings, want the crossing and the kill alone", n)
 		}
 	})
 }
@@ -117,7 +118,7 @@ func TestNamesStayTextInTheLog(t *testing.T) {
 			r.expectLabels(r.cross(c), map[string]any{"container": name})
 			if format == "json" {
 				r.daemon.Signal(unix.SIGUSR1)
-				r.check(r.daemon.Await("monitor.Run", 1))
+				r.check(r.daemon.Await("(*Monitor).Run", 1))
 			}
 			r.daemon.Stop(unix.SIGTERM)
 			reported := false

@@ -55,6 +55,12 @@ func (c Cgroup) SetLimit(bytes int64) error {
 	return writeFile(c.Dir(), byVersion("memory.limit_in_bytes", "memory.max"), strconv.FormatInt(bytes, 10))
 }
 
+// Limit returns the memory limit, or 0 if v2 has none.
+func (c Cgroup) Limit() (int64, error) {
+	limit, err := c.Counters(byVersion("memory.limit_in_bytes", "memory.max"))
+	return limit[""], err
+}
+
 // Counters reads a file of "key value" lines. A lone value has the key "".
 func (c Cgroup) Counters(file string) (map[string]int64, error) {
 	text, err := os.ReadFile(filepath.Join(c.Dir(), file))

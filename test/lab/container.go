@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -19,10 +21,20 @@ type Spec struct {
 	Limit  int64    // 0 is none
 	Swap   int64    // allowed beyond Limit
 	Script []string // workload commands, run from the first instruction
+
+	Image     string        // one with another stop signal
+	Grace     time.Duration // the pod's, which kubelet notes on each container
+	GroupKill bool          // on v2, as kubelet has it
+	Command   []string      // in place of the workload
+	HostDirs  []string      // mounted read-only in the same place
 }
 
 func (s Spec) resources() *cri.LinuxContainerResources {
-	return &cri.LinuxContainerResources{MemoryLimitInBytes: s.Limit, MemorySwapLimitInBytes: s.Limit + s.Swap}
+	resources := &cri.LinuxContainerResources{MemoryLimitInBytes: s.Limit, MemorySwapLimitInBytes: s.Limit + s.Swap}
+	if s.GroupKill {
+		resources.Unified = map[string]string{"memory.oom.group": "1"}
+	}
+	return resources
 }
 
 // Container is a running workload.
@@ -51,16 +63,22 @@ func (p *Pod) Create(spec Spec) (*Container, error) {
 	if err != nil {
 		return nil, err
 	}
+	mounts := []*cri.Mount{
+		{ContainerPath: "/ctl", HostPath: control},
+		{ContainerPath: "/disk", HostPath: p.dir},
+		{ContainerPath: "/tmpfs", HostPath: filepath.Join(p.dir, "tmpfs")},
+	}
+	for _, dir := range spec.HostDirs {
+		mounts = append(mounts, &cri.Mount{ContainerPath: dir, HostPath: dir, Readonly: true})
+	}
 	created, err := call(p.node.CRI.CreateContainer, &cri.CreateContainerRequest{
 		PodSandboxId: p.ID, SandboxConfig: p.config,
 		Config: &cri.ContainerConfig{
 			Metadata: &cri.ContainerMetadata{Name: cmp.Or(spec.Name, "app"), Attempt: uint32(len(p.containers))},
-			Image:    &cri.ImageSpec{Image: imageName},
-			Args:     spec.Script,
-			Mounts: []*cri.Mount{
-				{ContainerPath: "/ctl", HostPath: control},
-				{ContainerPath: "/disk", HostPath: p.dir},
-				{ContainerPath: "/tmpfs", HostPath: filepath.Join(p.dir, "tmpfs")},
+			Image:    &cri.ImageSpec{Image: cmp.Or(spec.Image, imageName)},
+			Command:  spec.Command, Args: spec.Script, Mounts: mounts,
+			Annotations: map[string]string{
+				"io.kubernetes.pod.terminationGracePeriod": fmt.Sprint(int(cmp.Or(spec.Grace, 30*time.Second).Seconds())),
 			},
 			Linux: &cri.LinuxContainerConfig{
 				Resources:       spec.resources(),
@@ -73,6 +91,9 @@ func (p *Pod) Create(spec Spec) (*Container, error) {
 	}
 	id := created.GetContainerId()
 	c := &Container{ID: id, Pod: p, Cgroup: p.Cgroup + Cgroup("/"+id), socket: filepath.Join(control, "socket")}
+	if p.node.systemd {
+		c.Cgroup = p.Cgroup + Cgroup("/cri-containerd-"+id+".scope")
+	}
 	p.containers = append(p.containers, c)
 	return c, nil
 }
@@ -118,6 +139,24 @@ func (c *Container) GrowTo(level int64) error {
 	}
 	_, err = c.Do("grow", level-now)
 	return err
+}
+
+// Received is a signal that reached the workload, and how much its last grow had touched by then.
+type Received struct {
+	Signal  syscall.Signal
+	Touched int64
+}
+
+// Signals returns those that the workload has handled so far, even once it has ended.
+func (c *Container) Signals() (all []Received) {
+	text, _ := os.ReadFile(filepath.Join(filepath.Dir(c.socket), "signals"))
+	for line := range strings.Lines(string(text)) {
+		var r Received
+		if _, err := fmt.Sscanln(line, &r.Signal, &r.Touched); err == nil {
+			all = append(all, r)
+		}
+	}
+	return all
 }
 
 // Resize changes the limit in place.

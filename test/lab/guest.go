@@ -25,6 +25,7 @@ const GuestRootCgroup = "/cgroup"
 type Guest struct {
 	Kernel   string // a folder that test/fetch-kernels made
 	CgroupV1 bool
+	Systemd  bool   // as init, copied from this machine; the script's lab then has no namespaces
 	Options  string // for the kernel's command line
 }
 
@@ -61,10 +62,22 @@ else
 	join='echo 0 >/sys/fs/cgroup/test/cgroup.procs'
 fi
 cd /
-sh -c "$join; . /script"
-echo "guest exit code $?"
-poweroff -f
+run() {
+	sh -c "$1; . /script"
+	echo "guest exit code $?"
+	poweroff -f
+}
+[ -x ` + systemdProgram + ` ] || run "$join"
+mkdir -p /etc/systemd/system
+echo [Unit] >/etc/systemd/system/default.target
+ip link set lo up
+export LAB_STAGE=payload LAB_DIR=/var/tmp PATH=/lab:/bin
+mount -t tmpfs run /run
+run 'until [ -S /run/systemd/private ]; do sleep 0.1; done' &
+exec ` + systemdProgram + ` --log-target=null --show-status=no
 `
+
+const systemdProgram = "/lib/systemd/systemd"
 
 // Run boots the guest and runs a shell script in it, with the lab's programs
 // in /lab. It copies the console to out, and fails if the script does.
@@ -127,9 +140,14 @@ func (g Guest) makeDisk(dir, script string) error {
 		os.CopyFS(filepath.Join(root, "lab"), os.DirFS(os.Getenv(binEnv))),
 		os.WriteFile(filepath.Join(root, "init"), fmt.Appendf(nil, rootInit, g.CgroupV1), 0o700),
 		writeFile(root, "script", script))
-	libraries, lddErr := exec.Command("ldd", Program("runc")).Output()
-	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1) {
-		err = errors.Join(err, install(library, filepath.Join(root, library)))
+	linked := []string{Program("runc")}
+	if g.Systemd {
+		linked = append(linked, systemdProgram)
+		err = errors.Join(err, install(systemdProgram, filepath.Join(root, systemdProgram)))
+	}
+	libraries, lddErr := exec.Command("ldd", linked...).Output()
+	for _, library := range regexp.MustCompile(`(/\S+) \(0x`).FindAllStringSubmatch(string(libraries), -1) {
+		err = errors.Join(err, install(library[1], filepath.Join(root, library[1])))
 	}
 	return errors.Join(err, lddErr, shell(dir, "PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -O ^has_journal -d root disk.img 4G"))
 }

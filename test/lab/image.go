@@ -13,6 +13,12 @@ import (
 
 const imageName = "localhost/workload:latest"
 
+// The same image, with other stop signals.
+const (
+	ImageSIGQUIT = "localhost/workload:SIGQUIT"
+	ImageSignal2 = "localhost/workload:2"
+)
+
 type object = map[string]any
 
 func archive(files map[string][]byte) ([]byte, error) {
@@ -49,17 +55,21 @@ func workloadImage() ([]byte, error) {
 		return object{"mediaType": "application/vnd.oci.image." + kind, "digest": "sha256:" + sum, "size": len(blob)}
 	}
 	layer := add("layer.v1.tar", rootfs)
-	config := add("config.v1+json", encode(object{
-		"architecture": runtime.GOARCH, "os": "linux",
-		"config": object{
-			"Entrypoint": []string{"/workload"},
-			"Env":        []string{"GODEBUG=disablethp=1"}, // or as pause it takes a tenth of a small pod's limit
-		},
-		"rootfs": object{"type": "layers", "diff_ids": []any{layer["digest"]}},
-	}))
-	manifest := add("manifest.v1+json", encode(object{"schemaVersion": 2, "config": config, "layers": []object{layer}}))
-	manifest["annotations"] = object{"io.containerd.image.name": imageName}
-	files["index.json"] = encode(object{"schemaVersion": 2, "manifests": []object{manifest}})
+	var manifests []object
+	for name, stopSignal := range map[string]string{imageName: "", ImageSIGQUIT: "SIGQUIT", ImageSignal2: "2"} {
+		config := add("config.v1+json", encode(object{
+			"architecture": runtime.GOARCH, "os": "linux",
+			"config": object{
+				"Entrypoint": []string{"/workload"}, "StopSignal": stopSignal,
+				"Env": []string{"GODEBUG=disablethp=1"}, // or as pause it takes a tenth of a small pod's limit
+			},
+			"rootfs": object{"type": "layers", "diff_ids": []any{layer["digest"]}},
+		}))
+		manifest := add("manifest.v1+json", encode(object{"schemaVersion": 2, "config": config, "layers": []object{layer}}))
+		manifest["annotations"] = object{"io.containerd.image.name": name}
+		manifests = append(manifests, manifest)
+	}
+	files["index.json"] = encode(object{"schemaVersion": 2, "manifests": manifests})
 	if err != nil {
 		return nil, err
 	}

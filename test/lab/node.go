@@ -30,7 +30,7 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 enable_cdi = false
 cni = {conf_dir = '%[1]s/cni'}
-containerd.runtimes.runc = {runtime_type = 'io.containerd.runc.v2', disable_pause_image_pull = true}
+containerd.runtimes.runc = {runtime_type = 'io.containerd.runc.v2', disable_pause_image_pull = true, options = {SystemdCgroup = %[3]t}}
 
 [plugins.'io.containerd.metadata.v1.bolt']
 no_sync = true
@@ -47,6 +47,7 @@ type Node struct {
 	Containerd *Process
 	CRI        cri.RuntimeServiceClient
 	conn       *grpc.ClientConn
+	systemd    bool // is the cgroup driver
 }
 
 // StartNode starts containerd and imports the workload image.
@@ -55,8 +56,8 @@ func StartNode() (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Dir: dir}
-	if err := writeFile(dir, "config.toml", fmt.Sprintf(containerdConfig, dir, imageName)); err != nil {
+	n := &Node{Dir: dir, systemd: UnderSystemd()}
+	if err := writeFile(dir, "config.toml", fmt.Sprintf(containerdConfig, dir, imageName, n.systemd)); err != nil {
 		return nil, err
 	}
 	if err := n.StartContainerd(); err != nil {

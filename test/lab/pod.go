@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -11,7 +12,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Namespace is the Kubernetes namespace of every pod in the lab.
+// Namespace is the Kubernetes namespace of a pod that names none.
 const Namespace = "shop"
 
 // Pod is a running sandbox. Its containers share a disk at /disk and a tmpfs at /tmpfs.
@@ -27,16 +28,40 @@ type Pod struct {
 
 var hostNetwork = &cri.NamespaceOption{Network: cri.NamespaceMode_NODE, Pid: cri.NamespaceMode_CONTAINER}
 
-// RunPod makes a pod cgroup as kubelet would, and runs a sandbox in it. A limit of 0 is none.
+// RulesKey is the annotation for all of a pod's containers.
+const RulesKey = "rules.highwater.nri.io"
+
+// PodSpec describes a pod.
+type PodSpec struct {
+	Name, Namespace     string
+	Limit               int64 // 0 is none
+	Labels, Annotations map[string]string
+	Rules               string // the annotation under RulesKey, if any
+}
+
+// RunPod runs a plain pod.
 func (n *Node) RunPod(name string, limit int64) (*Pod, error) {
+	return n.RunPodSpec(PodSpec{Name: name, Limit: limit})
+}
+
+// RunPodSpec makes a pod cgroup as kubelet would, and runs a sandbox in it.
+func (n *Node) RunPodSpec(spec PodSpec) (*Pod, error) {
+	name, limit := cmp.Or(spec.Name, "web"), spec.Limit
+	if spec.Rules != "" {
+		spec.Annotations = map[string]string{RulesKey: spec.Rules}
+	}
 	dir, err := TempDir("pod")
 	if err != nil {
 		return nil, err
 	}
 	uid := strings.ToLower(rand.Text())
 	p := &Pod{Name: name, UID: uid, Cgroup: Cgroup("/kubepods/burstable/pod" + uid), node: n, dir: dir}
+	if n.systemd {
+		p.Cgroup = Cgroup("/kubepods.slice/kubepods-pod" + uid + ".slice")
+	}
 	p.config = &cri.PodSandboxConfig{
-		Metadata: &cri.PodSandboxMetadata{Name: name, Namespace: Namespace, Uid: uid},
+		Metadata: &cri.PodSandboxMetadata{Name: name, Namespace: cmp.Or(spec.Namespace, Namespace), Uid: uid},
+		Labels:   spec.Labels, Annotations: spec.Annotations,
 		Linux: &cri.LinuxPodSandboxConfig{
 			CgroupParent:    string(p.Cgroup),
 			SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: hostNetwork},
@@ -44,16 +69,22 @@ func (n *Node) RunPod(name string, limit int64) (*Pod, error) {
 		DnsConfig: &cri.DNSConfig{Options: []string{"ndots:1"}}, // or containerd wants the host's resolv.conf
 	}
 	tmpfs := filepath.Join(dir, "tmpfs")
-	err = errors.Join(p.Cgroup.Create(), os.Mkdir(tmpfs, 0o750), unix.Mount("tmpfs", tmpfs, "tmpfs", 0, ""))
-	if limit > 0 {
-		err = errors.Join(err, p.Cgroup.SetLimit(limit))
-	}
-	if err != nil {
+	if err := errors.Join(p.createCgroup(limit), os.Mkdir(tmpfs, 0o750), unix.Mount("tmpfs", tmpfs, "tmpfs", 0, "")); err != nil {
 		return nil, err
 	}
 	sandbox, err := call(n.CRI.RunPodSandbox, &cri.RunPodSandboxRequest{Config: p.config})
 	p.ID = sandbox.GetPodSandboxId()
 	return p, err
+}
+
+func (p *Pod) createCgroup(limit int64) error {
+	if p.node.systemd {
+		return startSlice(filepath.Base(string(p.Cgroup)), limit)
+	}
+	if err := p.Cgroup.Create(); err != nil || limit == 0 {
+		return err
+	}
+	return p.Cgroup.SetLimit(limit)
 }
 
 // Remove stops the pod and removes all that it had.
@@ -69,8 +100,8 @@ func (p *Pod) Remove() error {
 	return errors.Join(unix.Unmount(filepath.Join(p.dir, "tmpfs"), 0), os.RemoveAll(p.dir), p.Cgroup.Remove())
 }
 
-// RemoveFile removes a file from /disk, and with it the cache that a dead container left.
-func (p *Pod) RemoveFile(name string) error { return os.Remove(filepath.Join(p.dir, name)) }
+// File returns the host's path to a file in /disk.
+func (p *Pod) File(name string) string { return filepath.Join(p.dir, name) }
 
 // RunAlone runs a pod with one container, and the same limit on both.
 func (n *Node) RunAlone(name string, spec Spec) (*Container, error) {

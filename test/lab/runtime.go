@@ -17,6 +17,10 @@ type Runtime struct {
 	socket string
 	nri    *adaptation.Adaptation
 
+	// Pid and Rules, if set, go with each container that is started.
+	Pid   int
+	Rules string
+
 	lock       sync.Mutex
 	pods       []*api.PodSandbox
 	containers []*api.Container
@@ -56,8 +60,12 @@ func (r *Runtime) Start(id, podCgroup, cgroup string) error {
 		Id: podCgroup, Uid: podCgroup, Name: filepath.Base(podCgroup), Namespace: Namespace,
 		Linux: &api.LinuxPodSandbox{CgroupParent: podCgroup},
 	}
+	if r.Rules != "" {
+		pod.Annotations = map[string]string{RulesKey: r.Rules}
+	}
 	container := &api.Container{
-		Id: id, PodSandboxId: pod.GetId(), Name: "app", State: api.ContainerState_CONTAINER_RUNNING,
+		Pid: uint32(r.Pid),
+		Id:  id, PodSandboxId: pod.GetId(), Name: "app", State: api.ContainerState_CONTAINER_RUNNING,
 		Linux: &api.LinuxContainer{CgroupsPath: cgroup},
 	}
 	r.lock.Lock()

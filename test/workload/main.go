@@ -5,6 +5,9 @@
 // "ok NANOSECONDS" or an error. With no such folder it waits, as a pause
 // container does. Sizes are in bytes.
 //
+// For each signal it adds a line to /ctl/signals: its number, and how much the
+// last grow had touched. SIGTERM, SIGINT and SIGQUIT then end it, with code 0.
+//
 //	grow SIZE [RATE]     touch SIZE more bytes, at RATE a second or at full speed
 //	grow-huge SIZE       the same at full speed, in transparent huge pages
 //	free                 give back all that grow took
@@ -12,34 +15,53 @@
 //	write FILE SIZE      write a file
 //	remove FILE          delete a file
 //	sleep NANOSECONDS    do nothing
-//	exit                 end the process
+//	exit [CODE]          end the process
+//	stubborn             outlive stop signals
+//	name NAME            rename the process; NAME is quoted as in Go
+//	print TEXT [TIMES]   write to standard output; TEXT is quoted as in Go
+//	fork CMD ; CMD...    run commands in a child process
 //	start COMMAND        run a command in the background
 //	repeat CMD ; CMD...  run commands in the background, again and again
 package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"log"
 	"net"
 	"os"
+	"os/exec"
 	"os/signal"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
 
+var stubborn atomic.Bool
+
 func main() {
+	signals := make(chan os.Signal, 64)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	record, _ := os.OpenFile("/ctl/signals", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	go script()
+	for s := range signals {
+		_, _ = fmt.Fprintf(record, "%d %d\n", s, touched.Load())
+		if s != syscall.SIGUSR1 && s != syscall.SIGUSR2 && !stubborn.Load() {
+			return
+		}
+	}
+}
+
+func script() {
 	for _, line := range os.Args[1:] {
 		mustRun(line)
 	}
 	if listener, err := net.Listen("unix", "/ctl/socket"); err == nil {
-		go serve(listener)
+		serve(listener)
 	}
-	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
-	<-stop
 }
 
 func serve(listener net.Listener) {
@@ -85,7 +107,19 @@ func run(line string) error {
 	case "sleep":
 		time.Sleep(time.Duration(number(first)))
 	case "exit":
-		os.Exit(0)
+		os.Exit(int(number(first)))
+	case "stubborn":
+		stubborn.Store(true)
+	case "name":
+		name, err := strconv.Unquote(rest)
+		return errors.Join(err, os.WriteFile("/proc/self/comm", []byte(name), 0))
+	case "print":
+		text, err := strconv.Unquote(first)
+		fmt.Print(strings.Repeat(text, int(max(number(second), 1))))
+		return err
+	case "fork":
+		child := exec.Command(os.Args[0], strings.Split(rest, ";")...)
+		go func() { _ = child.Run() }() // it is there to be killed
 	case "start":
 		go mustRun(rest)
 	case "repeat":

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -13,6 +14,7 @@ var (
 	// The heap is mapped by hand, so that Go's collector has no say in it.
 	heap     [][]byte
 	heapLock sync.Mutex
+	touched  atomic.Int64
 	buffer   = make([]byte, 128<<10)
 )
 
@@ -31,7 +33,10 @@ func grow(size, rate int64, advice int) error {
 	began, page := time.Now(), os.Getpagesize()
 	for at := 0; at < len(block); at += page {
 		block[at] = 1
-		if rate > 0 && at%len(buffer) == 0 {
+		if at%len(buffer) != 0 {
+			continue
+		}
+		if touched.Store(int64(at)); rate > 0 {
 			time.Sleep(time.Duration(float64(at)/float64(rate)*float64(time.Second)) - time.Since(began))
 		}
 	}

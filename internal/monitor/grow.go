@@ -1,0 +1,152 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/highwater-nri/highwater/cgroups"
+	"github.com/highwater-nri/highwater/internal/policy"
+)
+
+// grow writes the new limits itself: the runtime takes 8 ms or more, and is told later.
+func (m *Monitor) grow(c *container, found policy.Finding, d *deed) {
+	p := c.pod
+	switch {
+	case c.hollow():
+		d.endSoon(policy.Refused, "a sandboxed runtime's memory cannot be raised from the host")
+		return
+	case p.watch == nil || p.recordLost && c.earlier:
+		d.endSoon(policy.Refused, "its original limit cannot be kept or is not known, and the cap depends on it")
+		return
+	}
+	own, ownErr := m.Hierarchy.Limits(c.watch.Group().Name)
+	pod, podErr := m.podLimits(p)
+	spare, err := m.spare(p)
+	if err = errors.Join(ownErr, podErr, err); err != nil {
+		d.endSoon(policy.Failed, err.Error())
+		return
+	}
+	podOriginal := pod.Memory
+	if p.record.OriginalLimit > 0 {
+		podOriginal = p.record.OriginalLimit
+	}
+	request := policy.GrowRequest{
+		Namespace: p.Namespace, By: found.Rule.By, Spare: spare,
+		Limit: own.Memory, Original: policy.Base(own.Memory, c.record.OriginalLimit, c.record.GrownLimit),
+	}
+	if found.OfPod {
+		request.Limit, request.Original = pod.Memory, podOriginal
+	}
+	step, refusal := policy.GrowStep(request, m.Settings.Grow)
+	if refusal != "" {
+		d.endSoon(policy.Refused, refusal)
+		return
+	}
+	if d.newLimit = request.Limit + step; d.rehearsed(fmt.Sprintf("raise the limit by %d MiB", step>>20)) {
+		return
+	}
+
+	containerBefore, podBefore := *c.record, *p.record
+	if found.OfPod {
+		c.record.Granted += d.newLimit - min(d.newLimit, p.entitled(podOriginal))
+	} else {
+		own.Memory, c.record.OriginalLimit, c.record.GrownLimit = d.newLimit, request.Original, d.newLimit
+	}
+	if pod.Memory > 0 {
+		if p.record.OriginalLimit == 0 {
+			p.record.OriginalLimit, p.record.WrittenLimits = pod.Memory, []uint64{pod.Memory}
+		}
+		raised := policy.PodLimit(pod.Memory, podOriginal, p.entitled(podOriginal), m.Settings.Grow)
+		if p.binding.Limit > 0 {
+			p.binding.Limit += raised - pod.Memory // or its old threshold would fire again before its next reading
+		}
+		pod.Memory = raised
+		p.noteWritten(raised)
+	}
+	if err := m.save(p, c); err != nil {
+		*c.record, *p.record, d.newLimit = containerBefore, podBefore, 0
+		d.endSoon(policy.Failed, "cannot store the original limit, on which the cap depends: "+err.Error())
+		return
+	}
+	// The pod's first, or it would go on binding.
+	if err = m.Hierarchy.SetLimits(p.Cgroup, pod); err == nil {
+		err = m.Hierarchy.SetLimits(c.Cgroup, own)
+	}
+	m.settleLater(p, calm)
+	if err != nil {
+		d.endSoon(policy.Failed, err.Error())
+		return
+	}
+	c.tracker.Grown(found.Rule)
+	p.tracker.Grown(found.Rule)
+	c.watch.Ring()
+	p.watch.Ring()
+	d.endSoon(policy.Done, "")
+}
+
+// podLimits reads a pod's limits, and lets go of them if someone else has written them since the last grow.
+func (m *Monitor) podLimits(p *pod) (cgroups.Limits, error) {
+	limits, err := m.Hierarchy.Limits(p.Cgroup)
+	if err == nil && !slices.Contains(p.record.WrittenLimits, limits.Memory) {
+		p.disownLimit()
+	}
+	return limits, err
+}
+
+func (p *pod) disownLimit() {
+	p.record.OriginalLimit, p.record.WrittenLimits = 0, nil
+	for _, c := range p.containers {
+		c.record.Granted = 0
+	}
+}
+
+// noteWritten comes before the write.
+func (p *pod) noteWritten(limit uint64) {
+	written := p.record.WrittenLimits
+	if len(written) > 8 {
+		written = slices.Concat(written[:1], written[2:])
+	}
+	p.record.WrittenLimits = append(slices.Clip(written), limit)
+}
+
+// entitled is the pod's original limit, and what its living containers have gained.
+func (p *pod) entitled(original uint64) uint64 {
+	for _, c := range p.containers {
+		original += c.record.GrownLimit - c.record.OriginalLimit + c.record.Granted
+	}
+	return original
+}
+
+// spare counts what other grows have given and is yet to be used, or many at once would all be given the same memory.
+func (m *Monitor) spare(p *pod) (uint64, error) {
+	var promised uint64
+	unused := func(limit, level uint64) uint64 { return limit - min(limit, level) }
+	for _, c := range m.containers {
+		promised += min(c.record.GrownLimit-c.record.OriginalLimit, unused(c.record.GrownLimit, c.reading.Level))
+		promised += min(c.record.Granted, unused(c.pod.reading.Limit, c.pod.reading.Level))
+	}
+	found, err := m.Hierarchy.Pools(p.Cgroup)
+	pools := make([]policy.Pool, len(found))
+	for i, pool := range found {
+		pools[i] = policy.Pool(pool)
+	}
+	return policy.Spare(pools, promised), err
+}
+
+// limitRequested lets a resize take the place of what grows have done.
+func (m *Monitor) limitRequested(c *container, limit uint64) {
+	if i := slices.Index(c.echoes, limit); i >= 0 {
+		c.echoes = slices.Delete(c.echoes, i, i+1)
+		return
+	}
+	if c.record.GrownLimit == 0 {
+		return
+	}
+	if limit > c.record.OriginalLimit { // kubelet has set the pod's, perhaps to the very limit that it had
+		c.pod.disownLimit()
+	}
+	c.record.OriginalLimit, c.record.GrownLimit, c.record.ToldLimit = 0, 0, 0
+	_ = m.save(c.pod, c)
+	m.settleLater(c.pod, calm)
+}

@@ -1,0 +1,77 @@
+package policy
+
+import "time"
+
+const (
+	// The kernel charges 256 KiB at once, so a rate needs a rise of several times that.
+	trendGrain = 256 << 10
+	trendRise  = 8 * trendGrain
+)
+
+// Trend estimates how fast a level is rising, from readings at any intervals.
+type Trend struct {
+	// The present rise, oldest first, with the last time at which each level was seen.
+	points [9]point
+	count  int
+}
+
+type point struct {
+	level uint64
+	at    time.Time
+}
+
+// Add notes a reading.
+func (t *Trend) Add(level uint64, now time.Time) {
+	if t.count > 0 {
+		switch last := &t.points[t.count-1]; {
+		case level+trendRise < last.level:
+			t.count = 0
+		case level < last.level+trendGrain:
+			last.at = now
+			return
+		case t.count == len(t.points):
+			t.count = copy(t.points[:], t.points[1:])
+		}
+	}
+	t.points[t.count] = point{level, now}
+	t.count++
+}
+
+// Rate returns the bytes a second of the last few MiB of growth, or 0 if it has seen none.
+func (t *Trend) Rate() uint64 {
+	if t.count < 2 {
+		return 0
+	}
+	from, last := t.count-2, t.points[t.count-1]
+	for from > 0 && t.points[from].level+trendRise > last.level {
+		from--
+	}
+	return uint64(float64(last.level-t.points[from].level) / max(last.at.Sub(t.points[from].at).Seconds(), 1e-6))
+}
+
+// Stall turns a cgroup's total time stalled into its pressure over the last two seconds or so.
+type Stall struct {
+	older, newer stallSample
+	// Percent is the result. It is 0 until two samples are far enough apart.
+	Percent float64
+}
+
+type stallSample struct {
+	total time.Duration
+	at    time.Time
+}
+
+// Add notes a reading, and reports whether there is a new result. They should come about a second apart.
+func (s *Stall) Add(total time.Duration, now time.Time) bool {
+	sample := stallSample{total, now}
+	switch {
+	case s.newer.at.IsZero():
+		s.older, s.newer = sample, sample
+		return false
+	case now.Sub(s.newer.at) < time.Second/2:
+		return false
+	}
+	s.Percent = min(100*(total-s.older.total).Seconds()/now.Sub(s.older.at).Seconds(), 100)
+	s.older, s.newer = s.newer, sample
+	return true
+}

@@ -1,0 +1,49 @@
+package state
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/highwater-nri/highwater/internal/policy"
+)
+
+// The file has every field of version 1, and never changes.
+func TestVersion1OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/version1.json")
+	var want bytes.Buffer
+	if err != nil || json.Compact(&want, stored) != nil {
+		t.Fatal(err)
+	}
+	p, err := Decode(stored)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := p.Encode(); !bytes.Equal(got, want.Bytes()) {
+		t.Errorf("got  %s\nwant %s", got, &want)
+	}
+}
+
+func TestDecodeRefuses(t *testing.T) {
+	for _, text := range []string{"", "{}", "null", `{"version":2}`, `{"version":1,"containers":[null]}`, `{"version":1,"kills":-1}`,
+		`{"version":1,"originalLimit":5}`, `{"version":1,"containers":[{"originalLimit":5,"grownLimit":4}]}`} {
+		if p, err := Decode([]byte(text)); err == nil {
+			t.Errorf("%q is %+v", text, p)
+		}
+	}
+}
+
+func TestFiringsSurviveStorage(t *testing.T) {
+	now := time.Now()
+	got := Restore(Store([]policy.Firing{{Key: 1, At: now, Active: true, Crossed: true}, {Key: 2, OfPod: true, Blamed: true, Orphaned: true}}))
+	if !got[0].At.Equal(now) {
+		t.Errorf("%v became %v", now, got[0].At)
+	}
+	got[0].At = time.Time{}
+	if want := []policy.Firing{{Key: 1, Active: true, Crossed: true}, {Key: 2, OfPod: true, Blamed: true, Orphaned: true}}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
