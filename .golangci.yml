@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [lab, guest]
+  build-tags: [lab, guest, recipes]
 linters:
   default: standard
   enable:

@@ -14,7 +14,7 @@ demo: lab
 	$(BUILD) -o bin/demo ./test/demo
 	$(LAB_SCOPE) bin/demo
 
-# TIERS picks from unit, node and guest. REQUIRE_TIERS=1 fails on one that cannot run.
+# TIERS picks from unit, node, recipes and guest. REQUIRE_TIERS=1 fails on one that cannot run.
 test:
 	MAKE='$(MAKE)' test/run $(TIERS)
 
@@ -35,7 +35,7 @@ cross:
 
 lab: build $(LAB_BIN)/containerd $(LAB_BIN)/runc
 	install bin/highwater $(LAB_BIN)/highwater
-	$(BUILD) -o $(LAB_BIN)/workload ./test/workload
+	$(BUILD) -o $(LAB_BIN)/ ./test/workload ./docs/examples/profile
 
 $(LAB_BIN)/containerd: test/tools/containerd/go.mod
 	cd $(<D) && $(BUILD) -o $(LAB_BIN)/ tool

@@ -64,7 +64,13 @@ func (m *Monitor) grow(c *container, found policy.Finding, d *deed) {
 		pod.Memory = raised
 		p.noteWritten(raised)
 	}
+	grown := func(grown bool) {
+		c.tracker.Grown(found.Rule, grown)
+		p.tracker.Grown(found.Rule, grown)
+	}
+	grown(true)
 	if err := m.save(p, c); err != nil {
+		grown(false)
 		*c.record, *p.record, d.newLimit = containerBefore, podBefore, 0
 		d.endSoon(policy.Failed, "cannot store the original limit, on which the cap depends: "+err.Error())
 		return
@@ -75,11 +81,10 @@ func (m *Monitor) grow(c *container, found policy.Finding, d *deed) {
 	}
 	m.settleLater(p, calm)
 	if err != nil {
+		grown(false)
 		d.endSoon(policy.Failed, err.Error())
 		return
 	}
-	c.tracker.Grown(found.Rule)
-	p.tracker.Grown(found.Rule)
 	c.watch.Ring()
 	p.watch.Ring()
 	d.endSoon(policy.Done, "")

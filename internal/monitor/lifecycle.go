@@ -48,6 +48,7 @@ func (m *Monitor) apply(change plugin.Change) {
 	case plugin.ContainerResized:
 		if c := m.containers[change.ID]; c != nil {
 			m.changed[c.pod] = true
+			m.restoreLimits(c)
 			m.check(&c.subject)
 		}
 	case plugin.ContainerStopped:
@@ -104,7 +105,7 @@ func (m *Monitor) podOf(known plugin.Pod, earlier bool) *pod {
 	m.load(p, earlier)
 	m.watchPodKills(p)
 	if p.record.OriginalLimit > 0 {
-		m.settleLater(p, 0)
+		m.settleLater(p, calm)
 	}
 	return p
 }
@@ -134,11 +135,9 @@ func (m *Monitor) addContainer(started plugin.ContainerStarted) {
 	}
 	m.assignRules(c)
 	m.resumeStop(c)
+	m.restoreLimits(c)
 	m.check(&c.subject)
 	m.watchContainerKills(c)
-	if c.record.GrownLimit != c.record.ToldLimit {
-		m.settleLater(p, 0)
-	}
 }
 
 func (m *Monitor) open(s *subject, name cgroups.Name) {

@@ -117,6 +117,21 @@ func (m *Monitor) settlePod(p *pod) {
 	})
 }
 
+// restoreLimits puts back a step that a crash has cut short, or that the runtime has undone by writing an older one.
+func (m *Monitor) restoreLimits(c *container) {
+	record := c.record
+	if c.watch != nil && record.GrownLimit != record.ToldLimit {
+		if limits, err := m.Hierarchy.Limits(c.watch.Group().Name); err == nil && limits.Memory >= record.OriginalLimit && limits.Memory < record.GrownLimit {
+			limits.Memory = record.GrownLimit
+			_ = m.Hierarchy.SetLimits(c.Cgroup, limits) // settling tries again, and reports
+		}
+		m.settleLater(c.pod, calm)
+	}
+	if len(c.pod.record.WrittenLimits) > 1 {
+		m.restorePodLimit(c.pod)
+	}
+}
+
 // restorePodLimit raises a pod's limit to the newest that this daemon has written, if it is at an older one.
 func (m *Monitor) restorePodLimit(p *pod) {
 	written := p.record.WrittenLimits

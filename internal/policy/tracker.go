@@ -123,6 +123,9 @@ func (s *ruleState) rank() int {
 // Firings returns what is worth remembering.
 func (t *Tracker) Firings(now time.Time) (firings []Firing) {
 	for _, s := range t.states {
+		if s.moved { // its next step would end the firing
+			s.Active, s.Crossed = false, false
+		}
 		if s.Active || s.Blamed || s.rule == nil || now.Before(s.cooledAt()) {
 			firings = append(firings, s.Firing)
 		}
@@ -276,8 +279,8 @@ func (t *Tracker) Orphan(key config.Key) {
 	t.update(key, func(s *ruleState) { s.Active, s.Orphaned = false, true })
 }
 
-// Grown tells the tracker that a rule's grow has raised the limit. A percentage
+// Grown tells the tracker whether a rule's grow raises the limit. A percentage
 // is then a new threshold, even if the level is too near it to clear.
-func (t *Tracker) Grown(rule *config.Rule) {
-	t.update(rule.Key, func(s *ruleState) { s.moved = s.Active && rule.Above.Percent > 0 })
+func (t *Tracker) Grown(rule *config.Rule, grown bool) {
+	t.update(rule.Key, func(s *ruleState) { s.moved = grown && s.Active && rule.Above.Percent > 0 })
 }

@@ -2,11 +2,13 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -42,7 +44,7 @@ func OpenLog(logger *logrus.Logger, settings config.Log) (*Log, error) {
 		return nil, err
 	}
 	// Without colours logrus quotes every odd value, so names cannot forge lines or drive a terminal.
-	l := &Log{logger: logger, out: os.Stderr, formatter: &logrus.TextFormatter{DisableColors: true, TimestampFormat: timestamp}}
+	l := &Log{logger: logger, out: os.Stderr, formatter: &logrus.TextFormatter{DisableColors: true, TimestampFormat: timestamp, SortingFunc: sortKeys}}
 	if settings.Format == "json" {
 		l.formatter = &logrus.JSONFormatter{TimestampFormat: timestamp}
 	}
@@ -59,6 +61,13 @@ func OpenLog(logger *logrus.Logger, settings config.Log) (*Log, error) {
 	logger.SetFormatter(l.formatter)
 	logger.SetOutput(lineQueue{l.queue})
 	return l, nil
+}
+
+// sortKeys starts a line with what happened and to whom.
+func sortKeys(keys []string) {
+	first := [...]string{"time", "level", "msg", "event", "namespace", "pod", "container", "rule", "action", "outcome", "reason"}
+	rank := func(key string) uint { return uint(slices.Index(first[:], key)) } // -1 is the greatest
+	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a, b)) })
 }
 
 type lineQueue struct{ queue *queue[logItem] }

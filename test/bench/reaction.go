@@ -56,8 +56,7 @@ func (s *sightings) receive(event lab.Event) {
 	}
 }
 
-func (s *sightings) describe(topic string, trials int) string {
-	seen := s.overshoot[topic]
+func describeOvershoot(seen []int64, trials int) string {
 	return fmt.Sprintf("%3d of %d before the kill, overshoot p50 %.1f MiB, p99 %.1f",
 		len(seen), trials, mib(percentile(seen, 50)), mib(percentile(seen, 99)))
 }
@@ -136,14 +135,14 @@ func benchReaction(node *lab.Node) {
 				most = 5
 			}
 			seen := s.overshoot[warningTopic]
-			row(fmt.Sprintf("%s, %s, %.1f GiB/s", source, name, percentile(s.rates, 50)/1024), s.describe(warningTopic, *trials),
+			row(fmt.Sprintf("%s, %s, %.1f GiB/s", source, name, percentile(s.rates, 50)/1024), describeOvershoot(s.overshoot[warningTopic], *trials),
 				fmt.Sprintf("all, p50 <= %g MiB", most), len(seen) == *trials && mib(percentile(seen, 50)) <= most)
 			row("  of which", fmt.Sprintf("%.1f MiB at the reading, then %.2f ms to the subscriber",
 				mib(percentile(s.atReading, 50)), millis(percentile(s.delivery, 50))), "", false)
-			row("100 ms poller, the same leaks", s.describe(pollerTopic, *trials), "", false)
+			row("100 ms poller, the same leaks", describeOvershoot(s.overshoot[pollerTopic], *trials), "", false)
 		}
 		s := runLeaks(node, leak{fromStart: true}, *trials)
-		row(source+", from the first instruction", s.describe(warningTopic, *trials), "all", len(s.overshoot[warningTopic]) == *trials)
+		row(source+", from the first instruction", describeOvershoot(s.overshoot[warningTopic], *trials), "all", len(s.overshoot[warningTopic]) == *trials)
 		daemon.Stop(unix.SIGTERM)
 	}
 }

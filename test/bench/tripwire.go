@@ -21,8 +21,8 @@ func benchTripwireReaction(node *lab.Node) {
 		if l.rate > 0 {
 			rate = mib(l.rate)
 		}
-		row(fmt.Sprintf("tripwire, cache %t, %.0f MiB/s", l.cache, rate), s.describe(warningTopic, trials), "all", len(s.overshoot[warningTopic]) == trials)
-		row("100 ms poller, the same leaks", s.describe(pollerTopic, trials), "", false)
+		row(fmt.Sprintf("tripwire, cache %t, %.0f MiB/s", l.cache, rate), describeOvershoot(s.overshoot[warningTopic], trials), "all", len(s.overshoot[warningTopic]) == trials)
+		row("100 ms poller, the same leaks", describeOvershoot(s.overshoot[pollerTopic], trials), "", false)
 	}
 	daemon.Stop(unix.SIGTERM)
 }
@@ -56,14 +56,14 @@ func benchTripwireQuiet(node *lab.Node) {
 
 // benchTripwireFaults alternates runs with and without the daemon, because emulation drifts.
 func benchTripwireFaults(node *lab.Node) {
-	const size, rounds, repeats = 64 * lab.MiB, 15, 5
+	const limit, size, rounds, repeats = 64 * lab.MiB, 32 * lab.MiB, 11, 3
 	c := must(node.RunAlone("faults", lab.Spec{Limit: limit}))
 	for _, cache := range []bool{false, true} {
 		fastest := func() time.Duration {
 			var times []time.Duration
 			for range repeats {
 				if cache {
-					must(c.Do("cache /disk/file", limit+size))
+					must(c.Do("cache /disk/file", limit))
 				}
 				times = append(times, must(c.Do("grow", size)))
 				must(c.Do("free"))

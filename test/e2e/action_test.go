@@ -93,7 +93,7 @@ func TestSignalsAndStopsGoOnWhileContainerdHangs(t *testing.T) {
 	r.growTo(c, percent(85))
 	r.expectSignals(c, unix.SIGUSR2, unix.SIGTERM)
 	r.check(lab.Eventually(func() error {
-		if pids, _ := c.Cgroup.Counters("cgroup.procs"); len(pids) > 0 {
+		if pids := c.Cgroup.Pids(); len(pids) > 0 {
 			return fmt.Errorf("it is still running: %v", pids)
 		}
 		return nil

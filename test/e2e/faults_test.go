@@ -30,7 +30,7 @@ func TestContainerdRestarts(t *testing.T) {
 		r.stopContainerd(unix.SIGKILL)
 
 		r.growTo(during, percent(93))
-		r.check(r.daemon.Await("event=threshold id="+during.ID, 1))
+		r.awaitLogged("threshold", during)
 		_, _ = ended.Do("exit") // it does not answer
 
 		r.daemon.Signal(unix.SIGSTOP) // so that there is a subscriber before the event is forwarded
@@ -52,7 +52,7 @@ func TestContainerdHangs(t *testing.T) {
 		defer node.Containerd.Signal(unix.SIGCONT)
 		for _, c := range []*lab.Container{first, second} {
 			r.growTo(c, percent(93))
-			r.check(r.daemon.Await("event=threshold id="+c.ID, 1))
+			r.awaitLogged("threshold", c)
 		}
 		node.Containerd.Signal(unix.SIGCONT)
 		r.expect("threshold", first.ID)

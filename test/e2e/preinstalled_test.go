@@ -76,7 +76,7 @@ func TestPreinstalled(t *testing.T) {
 		r.startContainerd()
 		r.awaitPreinstalledLog(lab.Synchronized, 2)
 		r.expectLabels(r.leakToDeath(c), map[string]any{"rule": "above 85%"})
-		r.awaitPreinstalledLog("event=threshold id="+c.ID, 1)
+		r.awaitPreinstalledLog("event=threshold namespace=shop pod=web container=app", 1)
 	})
 }
 

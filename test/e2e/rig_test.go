@@ -215,6 +215,17 @@ func (r *rig) verify(e lab.Event, kind, containerID string) lab.Event {
 	return e
 }
 
+func (r *rig) awaitLogged(kind string, c *lab.Container) {
+	r.Helper()
+	line := regexp.MustCompile("event=" + kind + " .* id=" + c.ID)
+	r.check(lab.Eventually(func() error {
+		if !line.MatchString(r.daemon.Output()) {
+			return fmt.Errorf("the log does not match %v", line)
+		}
+		return nil
+	}))
+}
+
 func (r *rig) expectNothing() {
 	r.Helper()
 	select {

@@ -26,8 +26,8 @@ func TestLeakIsReportedOnceBeforeTheKill(t *testing.T) {
 			"rule": "above 90%", "scope": "container", "threshold_bytes": percent(90), "limit_bytes": limit,
 		})
 		r.check(ctr.Await(`k8s.io /highwater/threshold {"id":"`+c.ID, 1))
-		r.check(r.daemon.Await("event=threshold id="+c.ID, 1))
-		r.check(r.daemon.Await("event=oom-kill id="+c.ID, 1))
+		r.awaitLogged("threshold", c)
+		r.awaitLogged("oom-kill", c)
 		if n := strings.Count(r.daemon.Output(), "level=warning"); n != 2 {
 			r.Errorf("the log has %d warnings, want the crossing and the kill alone", n)
 		}

@@ -94,6 +94,17 @@ func (c Cgroup) Level() (int64, error) {
 	return usage - stat["total_active_file"] - stat["total_inactive_file"] - kernel[""], errors.Join(usageErr, statErr, err)
 }
 
+// Pids returns the processes that are in the cgroup itself.
+func (c Cgroup) Pids() (pids []int) {
+	text, _ := os.ReadFile(filepath.Join(c.Dir(), "cgroup.procs"))
+	for word := range strings.FieldsSeq(string(text)) {
+		if pid, _ := strconv.Atoi(word); pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 // Alive reports whether the cgroup exists and has had no OOM kill.
 func (c Cgroup) Alive() bool {
 	events, err := c.Counters(byVersion("memory.oom_control", "memory.events"))

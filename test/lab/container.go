@@ -22,11 +22,12 @@ type Spec struct {
 	Swap   int64    // allowed beyond Limit
 	Script []string // workload commands, run from the first instruction
 
-	Image     string        // one with another stop signal
-	Grace     time.Duration // the pod's, which kubelet notes on each container
-	GroupKill bool          // on v2, as kubelet has it
-	Command   []string      // in place of the workload
-	HostDirs  []string      // mounted read-only in the same place
+	Image      string        // one with another stop signal
+	Grace      time.Duration // the pod's, which kubelet notes on each container
+	GroupKill  bool          // on v2, as kubelet has it
+	Command    []string      // in place of the workload
+	HostDirs   []string      // mounted read-only in the same place
+	DiskAlsoAt []string
 }
 
 func (s Spec) resources() *cri.LinuxContainerResources {
@@ -70,6 +71,9 @@ func (p *Pod) Create(spec Spec) (*Container, error) {
 	}
 	for _, dir := range spec.HostDirs {
 		mounts = append(mounts, &cri.Mount{ContainerPath: dir, HostPath: dir, Readonly: true})
+	}
+	for _, dir := range spec.DiskAlsoAt {
+		mounts = append(mounts, &cri.Mount{ContainerPath: dir, HostPath: p.dir})
 	}
 	created, err := call(p.node.CRI.CreateContainer, &cri.CreateContainerRequest{
 		PodSandboxId: p.ID, SandboxConfig: p.config,
@@ -145,6 +149,7 @@ func (c *Container) GrowTo(level int64) error {
 type Received struct {
 	Signal  syscall.Signal
 	Touched int64
+	At      time.Time
 }
 
 // Signals returns those that the workload has handled so far, even once it has ended.
@@ -152,7 +157,9 @@ func (c *Container) Signals() (all []Received) {
 	text, _ := os.ReadFile(filepath.Join(filepath.Dir(c.socket), "signals"))
 	for line := range strings.Lines(string(text)) {
 		var r Received
-		if _, err := fmt.Sscanln(line, &r.Signal, &r.Touched); err == nil {
+		var at int64
+		if _, err := fmt.Sscanln(line, &r.Signal, &r.Touched, &at); err == nil {
+			r.At = time.Unix(0, at)
 			all = append(all, r)
 		}
 	}

@@ -5,8 +5,8 @@
 // "ok NANOSECONDS" or an error. With no such folder it waits, as a pause
 // container does. Sizes are in bytes.
 //
-// For each signal it adds a line to /ctl/signals: its number, and how much the
-// last grow had touched. SIGTERM, SIGINT and SIGQUIT then end it, with code 0.
+// For each signal it adds a line to /ctl/signals: its number, how much the last
+// grow had touched, and the time. SIGTERM, SIGINT and SIGQUIT then end it, with code 0.
 //
 //	grow SIZE [RATE]     touch SIZE more bytes, at RATE a second or at full speed
 //	grow-huge SIZE       the same at full speed, in transparent huge pages
@@ -20,7 +20,9 @@
 //	name NAME            rename the process; NAME is quoted as in Go
 //	print TEXT [TIMES]   write to standard output; TEXT is quoted as in Go
 //	fork CMD ; CMD...    run commands in a child process
-//	start COMMAND        run a command in the background
+//	until NANOSECONDS    wait for a Unix time
+//	stamp FILE           write the Unix time in nanoseconds
+//	start CMD ; CMD...   run commands in the background
 //	repeat CMD ; CMD...  run commands in the background, again and again
 package main
 
@@ -48,7 +50,7 @@ func main() {
 	record, _ := os.OpenFile("/ctl/signals", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	go script()
 	for s := range signals {
-		_, _ = fmt.Fprintf(record, "%d %d\n", s, touched.Load())
+		_, _ = fmt.Fprintf(record, "%d %d %d\n", s, touched.Load(), time.Now().UnixNano())
 		if s != syscall.SIGUSR1 && s != syscall.SIGUSR2 && !stubborn.Load() {
 			return
 		}
@@ -79,6 +81,12 @@ func serve(listener net.Listener) {
 		if _, err := fmt.Fprintln(conn, answer); err != nil {
 			log.Fatal(err)
 		}
+	}
+}
+
+func runAll(steps string) {
+	for step := range strings.SplitSeq(steps, ";") {
+		mustRun(step)
 	}
 }
 
@@ -121,13 +129,15 @@ func run(line string) error {
 		child := exec.Command(os.Args[0], strings.Split(rest, ";")...)
 		go func() { _ = child.Run() }() // it is there to be killed
 	case "start":
-		go mustRun(rest)
+		go runAll(rest)
+	case "until":
+		time.Sleep(time.Until(time.Unix(0, number(first))))
+	case "stamp":
+		return os.WriteFile(first, fmt.Append(nil, time.Now().UnixNano()), 0o600)
 	case "repeat":
 		go func() {
 			for {
-				for step := range strings.SplitSeq(rest, ";") {
-					mustRun(step)
-				}
+				runAll(rest)
 			}
 		}()
 	default:
