@@ -32,9 +32,16 @@ func (h *Hierarchy) Label(name Name, labels Labels) error {
 
 const stateAttribute = "user.io.nri.highwater.state"
 
+// ErrTooLarge means that a cgroup has no room for the state.
+var ErrTooLarge = errors.New("the state is too large")
+
 // SetState stores up to 64 KiB on a cgroup, at once and whole. It lasts as long as the cgroup does.
 func (h *Hierarchy) SetState(name Name, state []byte) error {
-	return pathError(h.dir(name), unix.Lsetxattr(h.dir(name), stateAttribute, state, 0))
+	err := unix.Lsetxattr(h.dir(name), stateAttribute, state, 0)
+	if errors.Is(err, unix.E2BIG) || errors.Is(err, unix.ENOSPC) {
+		err = ErrTooLarge
+	}
+	return pathError(h.dir(name), err)
 }
 
 // State returns what SetState stored, or nil.

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// PressureWindow is the shortest that the kernel allows without CAP_SYS_RESOURCE.
-const PressureWindow = 2 * time.Second
+// pressureWindow is the shortest that the kernel allows without CAP_SYS_RESOURCE.
+const pressureWindow = 2 * time.Second
 
 func (h *Hierarchy) pressurePath(name Name) string { return h.dir(name) + "/memory.pressure" }
 
@@ -20,14 +20,14 @@ func (h *Hierarchy) Stalled(name Name) (time.Duration, error) {
 }
 
 // OpenPressureTrigger returns a descriptor that wakes its pollers, once a window
-// at most, when Stalled grows by that percentage of a PressureWindow.
+// at most, when Stalled grows by that percentage of a window of 2 s.
 func (h *Hierarchy) OpenPressureTrigger(name Name, percent float64) (int, error) {
 	if h.Version == V1 {
 		return -1, errors.New("this node has cgroup v1, which does not measure pressure")
 	}
 	fd, err := unix.Open(h.pressurePath(name), unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 	if err == nil {
-		window := PressureWindow.Microseconds()
+		window := pressureWindow.Microseconds()
 		if _, err = unix.Write(fd, fmt.Appendf(nil, "some %.0f %d\x00", float64(window)*percent/100, window)); err != nil {
 			_ = unix.Close(fd)
 		}

@@ -21,13 +21,10 @@ type Process struct {
 func (h *Hierarchy) Processes(name Name) iter.Seq[Process] {
 	return func(yield func(Process) bool) {
 		visits := mostDescendants
-		buffer := make([]byte, 1<<10)
 		for queue := []Name{name}; len(queue) > 0; queue = slices.AppendSeq(queue[1:], h.someChildren(queue[0], &visits)) {
 			pids, _ := os.ReadFile(h.dir(queue[0]) + "/cgroup.procs")
 			for pid := range strings.FieldsSeq(string(pids)) {
-				stat := file{path: "/proc/" + pid + "/stat"}
-				text, err := stat.read(buffer)
-				stat.close()
+				text, err := os.ReadFile("/proc/" + pid + "/stat") // not a raw call: it waits for a process that is in execve
 				if p, ok := h.parseProcess(text); err == nil && ok && !yield(p) {
 					return
 				}

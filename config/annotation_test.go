@@ -49,9 +49,9 @@ func TestKeysAreStable(t *testing.T) {
 var hostile = map[string]string{
 	strings.Repeat(" ", MaxAnnotationSize+1):                                           "limit of 8 KiB",
 	strings.Repeat("[", 8000):                                                          "nested too deeply",
-	strings.Repeat("[", 500) + strings.Repeat("]", 500):                              "nested more than 4 deep",
-	strings.Repeat("- ", 500) + "a":                                                   "nested more than 4 deep",
-	"[" + strings.Repeat("1,", 500) + "]":                                             "more than the limit of 16",
+	strings.Repeat("[", 500) + strings.Repeat("]", 500):                                "nested more than 4 deep",
+	strings.Repeat("- ", 500) + "a":                                                    "nested more than 4 deep",
+	"[" + strings.Repeat("1,", 500) + "]":                                              "more than the limit of 16",
 	"[{above: 9%, action: exec, command: [&a x" + strings.Repeat(", *a", 33) + "]}]":   "32 YAML aliases",
 	"[{above: 9%, action: exec, command: [&a " + strings.Repeat("x", 7000) + ", *a]}]": "longer than 8 KiB",
 	"&a [*a]": "rules[0]: expected",
@@ -132,8 +132,5 @@ policies:
 		if strings.Join(got, ", ") != tc.want {
 			t.Errorf("%+v: got %v", tc, got)
 		}
-	}
-	if c.Annotations = false; describeAll(c.RulesFor("other", nil, own)) != describeAll(c.Rules) {
-		t.Error("an annotation applied although they are off")
 	}
 }

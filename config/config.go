@@ -3,6 +3,8 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -29,6 +31,11 @@ type Config struct {
 	CgroupMount string
 	Sockets     Sockets
 	Log         Log
+}
+
+// Permissions is a checksum, never 0, of the settings that can keep an action from being taken.
+func (c *Config) Permissions() uint32 {
+	return crc32.ChecksumIEEE(fmt.Append(nil, c.DryRun, c.Protected, c.Grow.Max, c.Grow.Namespaces == nil, c.Grow.Namespaces)) | 1
 }
 
 // Sockets are the runtime's addresses.

@@ -32,7 +32,7 @@ func (p Policy) matches(namespace string, labels map[string]string) bool {
 	return p.Namespaces == nil || slices.Contains(p.Namespaces, namespace)
 }
 
-// RulesFor returns a container's rules. The annotation is nil if it has none.
+// RulesFor returns a container's rules. The annotation is nil if it has none, or they are ignored.
 // Callers must not change the result.
 func (c *Config) RulesFor(namespace string, labels map[string]string, annotation *Annotation) []Rule {
 	usual, enforced := c.Rules, []Rule(nil)
@@ -41,7 +41,7 @@ func (c *Config) RulesFor(namespace string, labels map[string]string, annotation
 			enforced = usual
 		}
 	}
-	if annotation == nil || !c.Annotations {
+	if annotation == nil {
 		return usual
 	}
 	added := annotation.Rules

@@ -37,7 +37,7 @@ func (n *Notifier) WatchKills(name cgroups.Name, handler func()) (*Alarm, error)
 		reset() // a file that has never been read counts as changed
 	}
 	return a.add(func() {
-		a.silent = true
+		a.silent, n.budget.alarmed = true, true
 		reset()
 		handler()
 	})
@@ -104,7 +104,7 @@ func (t *Timer) Stop() {
 
 // runTimers runs a few, so that many which are due together cannot hold up a watch.
 func (n *Notifier) runTimers(now time.Time) {
-	n.nextTimer = time.Time{}
+	n.nextTimer, n.budget.alarmed = time.Time{}, true
 	ran := 0
 	for t, at := range n.timers {
 		if reached(at, now) && ran < readingsPerTurn {

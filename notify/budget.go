@@ -14,6 +14,9 @@ const (
 	freeDebt = 20 * time.Millisecond
 	// Debt beyond that is repaid over this many rounds of turns, so that spacing changes smoothly.
 	repaymentRounds = 12
+	// Turns that no watch's share limits, as for OOM alarms, add to the debt only up to this.
+	// Without a bound one pod's could space out the readings of all.
+	mostAlarmDebt = 3 * freeDebt
 	// A watch that needs turns without end gets one this often, while there is no such debt.
 	baseSpacing = time.Millisecond
 
@@ -30,6 +33,7 @@ type budget struct {
 	began, ended time.Time
 	cpu          time.Duration
 	exempt       time.Duration // of this turn
+	alarmed      bool          // an alarm or a timer has run in this turn
 }
 
 // turnKind sets the price of a turn's CPU time.
@@ -52,9 +56,12 @@ func (b *budget) endTurn(kind turnKind) {
 	// goroutines. The turn's length bounds how much of it can be the loop's.
 	if !b.began.IsZero() {
 		cost := min(cpu-b.cpu, 4*now.Sub(b.began)+100*time.Microsecond) - b.exempt
+		if b.alarmed && kind == idleTurn {
+			cost, kind = min(cost, mostAlarmDebt-b.debt), readingTurn
+		}
 		b.book(max(cost, 0)*time.Duration(kind), now.Sub(b.ended))
 	}
-	b.ended, b.cpu, b.exempt = now, cpu, 0
+	b.ended, b.cpu, b.exempt, b.alarmed = now, cpu, 0, false
 }
 
 func (b *budget) book(cost, elapsed time.Duration) {

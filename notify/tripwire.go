@@ -149,7 +149,7 @@ func (b *tripwireBell) arm(r cgroups.Reading, target uint64) cover {
 	}
 	page := b.watch.notifier.hierarchy.Pages(1)
 	headroom := (target - min(target, r.Level)) / page
-	ringAt := b.marked + max(headroom-headroom/8, 1) // early, because the count of small charges is a sample
+	ringAt := b.marked + max(headroom-headroom/8, 1) // early, because the count of small charges is not exact
 	b.set(ringAt, target/page)
 	// The charge that crossed may have come since the mark, and been the last.
 	if b.slot.charged.Load() >= ringAt {

@@ -50,9 +50,10 @@ func loadProbe() (_ *probe, err error) {
 	page := os.Getpagesize()
 	objects, err := ebpf.NewCollectionWithOptions(&ebpf.CollectionSpec{
 		Maps: map[string]*ebpf.MapSpec{
-			idsMap:   {Name: idsMap, Type: ebpf.Hash, KeySize: 8, ValueSize: 4, MaxEntries: tripwireSlots},
-			slotsMap: {Name: slotsMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(slotSize), MaxEntries: tripwireSlots, Flags: unix.BPF_F_MMAPABLE},
-			ringMap:  {Name: ringMap, Type: ebpf.RingBuf, MaxEntries: uint32(page)},
+			idsMap:     {Name: idsMap, Type: ebpf.Hash, KeySize: 8, ValueSize: 4, MaxEntries: tripwireSlots},
+			slotsMap:   {Name: slotsMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(slotSize), MaxEntries: tripwireSlots, Flags: unix.BPF_F_MMAPABLE},
+			talliesMap: {Name: talliesMap, Type: ebpf.Array, KeySize: 4, ValueSize: talliesSize, MaxEntries: 1},
+			ringMap:    {Name: ringMap, Type: ebpf.RingBuf, MaxEntries: uint32(page)},
 		},
 		Programs: map[string]*ebpf.ProgramSpec{"highwater": {
 			Name: "highwater", Type: ebpf.Tracing, AttachType: ebpf.AttachTraceFEntry, AttachTo: chargeFunction,

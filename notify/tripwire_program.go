@@ -28,7 +28,14 @@ const (
 )
 
 // The program's maps, as bpftool lists them.
-const idsMap, slotsMap, ringMap = "highwater_ids", "highwater_slots", "highwater_ring"
+const idsMap, slotsMap, talliesMap, ringMap = "highwater_ids", "highwater_slots", "highwater_tally", "highwater_ring"
+
+// Small charges are tallied by a hash of their counter's address. Cgroups that
+// share a tally get its batches in proportion to their charges.
+const (
+	cacheLine   = 64
+	talliesSize = 256 * cacheLine
+)
 
 const (
 	// The kernel charges this many pages at once, except at a limit, where it goes singly.
@@ -97,16 +104,16 @@ func findMember(in btf.Type, name string) (member btf.Type, offset int32, found 
 
 // chargeProgram runs on entry to chargeFunction(counter, pages). In outline:
 //
-//	if the charge will not fit counter or an ancestor: return
-//	if pages < 64: go on pages times in 64, and count 64
+//	if pages < 64: add them to counter's tally, and go on, with 64, each time that has gained 64
+//	else if the charge will not fit counter or an ancestor: return
 //	for counter and each ancestor, if its cgroup has a slot:
 //		slot.charged += pages
 //		if slot.charged >= slot.ringAt and usage + swap + pages >= slot.minUsage:
 //			slot.ringAt = disarmed; ring
 //
 // A cgroup at its limit calls the function twice for every page, so those two
-// calls leave in the first two lines. An entry probe that foresees the result
-// costs less than an exit probe that is told it.
+// calls leave in the first two lines, which call nothing. An entry probe that
+// foresees the result costs less than an exit probe that is told it.
 //
 // Swap and hugetlb counters come here too. They are not the "memory" of a
 // mem_cgroup, so the id found through them is noise that matches no slot.
@@ -140,24 +147,33 @@ func chargeProgram(l layout) asm.Instructions {
 	emit(
 		load(counter, asm.R1, 0),
 		load(pages, asm.R1, 8),
-		asm.Mov.Reg(asm.R1, counter),
+		asm.JGE.Imm(pages, batchPages, "batch"),
+		asm.Mov.Reg(asm.R2, counter),
+		asm.Mul.Imm(asm.R2, 0x61c88647), // the golden ratio, which spreads aligned addresses
+		asm.RSh.Imm(asm.R2, 26),
+		asm.And.Imm(asm.R2, talliesSize-cacheLine),
+		asm.LoadMapValue(asm.R1, 0, 0).WithReference(talliesMap),
+		asm.Add.Reg(asm.R1, asm.R2),
+		load(asm.R2, asm.R1, 0),
+		asm.AddAtomic.Mem(asm.R1, pages, asm.DWord, 0),
+		asm.And.Imm(asm.R2, batchPages-1),
+		asm.Add.Reg(asm.R2, pages),
+		asm.JLT.Imm(asm.R2, batchPages, "return"),
+		asm.Mov.Imm(pages, batchPages),
+		asm.Ja.Label("charge"),
+
+		asm.Mov.Reg(asm.R1, counter).WithSymbol("batch"),
 		asm.Mov.Imm(depth, deepestCgroup),
 		load(asm.R2, asm.R1, l.counterUsage).WithSymbol("fits"),
 		load(asm.R3, asm.R1, l.counterMax),
 		asm.Add.Reg(asm.R2, pages),
 		asm.JGT.Reg(asm.R2, asm.R3, "return"),
 		load(asm.R1, asm.R1, l.counterParent),
-		asm.JEq.Imm(asm.R1, 0, "sample"),
+		asm.JEq.Imm(asm.R1, 0, "charge"),
 		asm.Sub.Imm(depth, 1),
 		asm.JNE.Imm(depth, 0, "fits"),
 
-		asm.Mov.Imm(depth, deepestCgroup).WithSymbol("sample"),
-		asm.JGE.Imm(pages, batchPages, "count"),
-		asm.FnGetPrandomU32.Call(),
-		asm.And.Imm(asm.R0, batchPages-1),
-		asm.JGE.Reg(asm.R0, pages, "return"),
-		asm.Mov.Imm(pages, batchPages),
-
+		asm.Mov.Imm(depth, deepestCgroup).WithSymbol("charge"),
 		asm.Mov.Reg(asm.R3, counter).WithSymbol("count"),
 	)
 	emit(peek(l.memcgCgroup - l.memcgMemory)...)

@@ -12,8 +12,8 @@ import (
 )
 
 // TellRuntime records a container's raised limits with the runtime, and through it with systemd.
-func (r *Runner) TellRuntime(id string, limits cgroups.Limits, done func(error)) {
-	start(r, callPatience, func(ctx context.Context) error {
+func (r *Runner) TellRuntime(id string, limits cgroups.Limits, done func(error)) (cancel func()) {
+	return start(r, callPatience, func(ctx context.Context) error {
 		return r.runtime.SetLimits(ctx, id, limits, r.hierarchy.Version)
 	}, done)
 }

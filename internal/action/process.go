@@ -30,8 +30,7 @@ func OpenProcess(pid int, cgroup cgroups.Name) *Process {
 	return p
 }
 
-// ErrEnded means that the process is no more.
-var ErrEnded = errors.New("the container's main process has ended")
+var errEnded = errors.New("the container's main process has ended")
 
 // Signal sends a signal, and does not block.
 func (p *Process) Signal(signal syscall.Signal) error {
@@ -43,7 +42,7 @@ func (p *Process) Signal(signal syscall.Signal) error {
 	case 0:
 		return nil
 	case unix.ESRCH:
-		return ErrEnded
+		return errEnded
 	default:
 		return errno
 	}

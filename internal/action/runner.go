@@ -66,18 +66,19 @@ func (r *Runner) Close() {
 	r.running.Wait()
 }
 
-func start[T any](r *Runner, patience time.Duration, work func(context.Context) T, done func(T)) {
+func start[T any](r *Runner, patience time.Duration, work func(context.Context) T, done func(T)) (cancel func()) {
+	ctx, cancel := context.WithTimeout(r.ctx, patience)
 	r.running.Go(func() {
-		ctx, cancel := context.WithTimeout(r.ctx, patience)
 		defer cancel()
 		result := work(ctx)
 		r.post(func() { done(result) })
 	})
+	return cancel
 }
 
 // Signal signals a container's main process: before it returns if p allows, and otherwise through the runtime.
 func (r *Runner) Signal(id string, p *Process, signal syscall.Signal, done func(Result)) {
-	if err := p.Signal(signal); err == nil || errors.Is(err, ErrEnded) {
+	if err := p.Signal(signal); err == nil || errors.Is(err, errEnded) {
 		r.post(func() { done(resultOf(err)) })
 		return
 	}

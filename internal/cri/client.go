@@ -117,7 +117,8 @@ func (c *Client) SetLimits(ctx context.Context, id string, limits cgroups.Limits
 	if version == cgroups.V2 && limits.Swap != 0 && swap != "max" {
 		resources.Unified = map[string]string{"memory.swap.max": swap}
 	}
-	_, err := c.runtime.UpdateContainerResources(ctx, &api.UpdateContainerResourcesRequest{ContainerId: id, Linux: resources})
+	_, err := c.runtime.UpdateContainerResources(ctx, &api.UpdateContainerResourcesRequest{ContainerId: id, Linux: resources},
+		grpc.WaitForReady(false)) // by the time that the runtime is back, the limit may be out of date
 	return plain(err)
 }
 

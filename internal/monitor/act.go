@@ -17,6 +17,8 @@ const commandsAtOnce = 4
 type deed struct {
 	monitor  *Monitor
 	crossing report.Event
+	tracker  *policy.Tracker
+	rule     config.Key
 	signal   string
 	newLimit uint64
 }
@@ -33,6 +35,9 @@ func (d *deed) end(result action.Result) {
 
 // endSoon ends a deed after its threshold event has been reported.
 func (d *deed) endSoon(outcome policy.Outcome, reason string) {
+	if outcome == policy.DryRun || outcome == policy.Refused {
+		d.tracker.Withhold(d.rule, d.monitor.permissions)
+	}
 	d.monitor.post(func() { d.end(action.Result{Outcome: outcome, Reason: reason}) })
 }
 
@@ -46,7 +51,7 @@ func (d *deed) rehearsed(would string) bool {
 
 // act starts the action of a rule that has fired.
 func (m *Monitor) act(c *container, found policy.Finding, crossing report.Event) {
-	rule, d := found.Rule, &deed{monitor: m, crossing: crossing}
+	rule, d := found.Rule, &deed{monitor: m, crossing: crossing, tracker: c.tracker, rule: found.Rule.Key}
 	switch rule.Action {
 	case config.Notify:
 	case config.Signal:

@@ -25,9 +25,11 @@ type container struct {
 	process  *action.Process
 	pressure *pressureWatch
 
-	stop      stopper
-	executing map[config.Key]bool
-	echoes    []uint64 // limits told to the runtime, which will report them back
+	stop          stopper
+	executing     map[config.Key]bool
+	echoes        []uint64 // limits told to the runtime, which will report them back
+	resize        resize
+	cancelTelling func() // while the runtime is being told
 
 	killAlarm   *notify.Alarm
 	groupKilled bool

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -75,6 +76,9 @@ func (m *Monitor) grow(c *container, found policy.Finding, d *deed) {
 		d.endSoon(policy.Failed, "cannot store the original limit, on which the cap depends: "+err.Error())
 		return
 	}
+	if c.cancelTelling != nil { // it would write the step before this one
+		c.cancelTelling()
+	}
 	// The pod's first, or it would go on binding.
 	if err = m.Hierarchy.SetLimits(p.Cgroup, pod); err == nil {
 		err = m.Hierarchy.SetLimits(c.Cgroup, own)
@@ -139,16 +143,28 @@ func (m *Monitor) spare(p *pod) (uint64, error) {
 	return policy.Spare(pools, promised), err
 }
 
-// limitRequested lets a resize take the place of what grows have done.
-func (m *Monitor) limitRequested(c *container, limit uint64) {
+// resize is someone else's request to the runtime, which may yet fail.
+type resize struct{ from, to uint64 }
+
+func (c *container) limitRequested(limit uint64) {
+	c.resize = resize{cmp.Or(c.record.OriginalLimit, c.reading.Limit), limit}
 	if i := slices.Index(c.echoes, limit); i >= 0 {
-		c.echoes = slices.Delete(c.echoes, i, i+1)
+		c.echoes, c.resize = slices.Delete(c.echoes, i, i+1), resize{}
+	}
+}
+
+// resized lets a resize that has succeeded take the place of what grows have done.
+func (m *Monitor) resized(c *container) {
+	request, page := c.resize, m.Hierarchy.Pages(1)
+	c.resize = resize{}
+	if request.to == 0 || c.peek().Limit/page != request.to/page {
+		m.restoreLimits(c)
 		return
 	}
-	if c.record.GrownLimit == 0 {
+	if c.record.GrownLimit == 0 && c.pod.record.OriginalLimit == 0 {
 		return
 	}
-	if limit > c.record.OriginalLimit { // kubelet has set the pod's, perhaps to the very limit that it had
+	if request.to/page != request.from/page { // kubelet sets the pod's too, perhaps to the very limit that it had
 		c.pod.disownLimit()
 	}
 	c.record.OriginalLimit, c.record.GrownLimit, c.record.ToldLimit = 0, 0, 0

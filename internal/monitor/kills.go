@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -62,10 +63,10 @@ func (m *Monitor) openKillAlarm(s *subject) *notify.Alarm {
 		if p.kills.rang = true; !p.kills.timer.Pending() {
 			p.kills.pause = shortestKillPause
 			p.kills.timer.Set(time.Now().Add(p.kills.pause))
-		} else if !m.Hierarchy.KillsReachParents() { // a true OOM, which is costly to cause
+			m.countKills(p, false)
+		} else if !m.Hierarchy.KillsReachParents() { // where it rings only for a true OOM
 			m.expectKills(p, time.Now())
 		}
-		m.countKills(p, false)
 	})
 	if err != nil && !errors.Is(err, cgroups.ErrGone) { // they are still counted at each sweep, and when a container ends
 		s.logTo(m.Log).WithError(err).Debug("cannot set an alarm for OOM kills")
@@ -75,7 +76,7 @@ func (m *Monitor) openKillAlarm(s *subject) *notify.Alarm {
 
 // expectKills ends a long pause, because a kill has become likely.
 func (m *Monitor) expectKills(p *pod, now time.Time) {
-	if p.kills.timer.Pending() && p.kills.pause > shortestKillPause {
+	if p.kills.timer.Pending() && p.kills.pause > shortestKillPause && p.allowances.KillsLeft(now) {
 		p.kills.pause = shortestKillPause
 		p.kills.timer.Set(now.Add(p.kills.pause))
 	}
@@ -152,8 +153,8 @@ func (m *Monitor) countLastKills(c *container, last *cgroups.Kills) {
 	}
 	total, err := m.podKills(c.pod)
 	for _, other := range c.pod.containers {
-		if kills, err := m.Hierarchy.Kills(other.Cgroup); err == nil && other.watch != nil {
-			m.noteKills(other, kills)
+		if kills, err := m.Hierarchy.Kills(other.Cgroup); err == nil && other.watch != nil && !m.noteKills(other, kills) {
+			return // the rest cannot be told yet, and will be the pod's
 		}
 	}
 	if err == nil {
@@ -163,6 +164,10 @@ func (m *Monitor) countLastKills(c *container, last *cgroups.Kills) {
 
 // noteKills reports whether it is done with the count, or the pod has had too many events for now.
 func (m *Monitor) noteKills(c *container, kills cgroups.Kills) bool {
+	if c.earlier && kills.Count > c.record.Kills { // it may have started unseen, and its kills been reported as the pod's
+		reported := min(kills.Count-c.record.Kills, c.pod.unexplainedKills)
+		c.record.Kills, c.pod.unexplainedKills = c.record.Kills+reported, c.pod.unexplainedKills-reported
+	}
 	if kills.Count <= c.record.Kills {
 		return true
 	}
@@ -201,6 +206,12 @@ func (m *Monitor) noteOtherKills(p *pod, total uint64, suspect *container) {
 	default:
 		e := p.event(report.OOMKill, now)
 		e.OfPod, e.Level, e.Limit, e.Kill = true, p.reading.Level, p.reading.Ceiling(), &report.Kill{Count: fresh}
+		for _, c := range p.containers {
+			e.Kill.Warned = cmp.Or(e.Kill.Warned, c.warnedBefore(now))
+		}
+		if m.Hierarchy.KillsReachParents() {
+			p.unexplainedKills += fresh
+		}
 		m.Report(e)
 	}
 	_ = m.save(p, nil)
@@ -208,13 +219,17 @@ func (m *Monitor) noteOtherKills(p *pod, total uint64, suspect *container) {
 
 func (m *Monitor) reportKill(c *container, count uint64, now time.Time) {
 	e := c.event(report.OOMKill, policy.Finding{}, now)
-	e.Kill = &report.Kill{Count: count}
-	if c.record.Warned != 0 && (c.tracker.Active() || now.Sub(c.lastCleared) < warningLasts) {
-		e.Kill.Warned = new(now.Sub(c.record.Warned.Time()))
-	}
+	e.Kill = &report.Kill{Count: count, Warned: c.warnedBefore(now)}
 	c.lastKilled = now
 	m.Report(e)
 	m.expectKills(c.pod, now)
+}
+
+func (c *container) warnedBefore(now time.Time) *time.Duration {
+	if c.record.Warned != 0 && (c.tracker.Active() || now.Sub(c.lastCleared) < warningLasts) {
+		return new(now.Sub(c.record.Warned.Time()))
+	}
+	return nil
 }
 
 // noteWarning keeps the time of the first of the warnings that are in force.

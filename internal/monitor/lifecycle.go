@@ -43,12 +43,12 @@ func (m *Monitor) apply(change plugin.Change) {
 		m.label(change.Cgroup, change.Pod, change.Name)
 	case plugin.LimitRequested:
 		if c := m.containers[change.ID]; c != nil {
-			m.limitRequested(c, change.Limit)
+			c.limitRequested(change.Limit)
 		}
 	case plugin.ContainerResized:
 		if c := m.containers[change.ID]; c != nil {
 			m.changed[c.pod] = true
-			m.restoreLimits(c)
+			m.resized(c)
 			m.check(&c.subject)
 		}
 	case plugin.ContainerStopped:
@@ -138,6 +138,7 @@ func (m *Monitor) addContainer(started plugin.ContainerStarted) {
 	m.restoreLimits(c)
 	m.check(&c.subject)
 	m.watchContainerKills(c)
+	p.counted = p.counted && !c.earlier
 }
 
 func (m *Monitor) open(s *subject, name cgroups.Name) {

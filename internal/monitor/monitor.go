@@ -52,7 +52,8 @@ type Monitor struct {
 	synchronizing bool
 	sweeper       *notify.Timer
 	nodeKills     uint64
-	noPressure    bool // has been said
+	noPressure    bool   // has been said
+	permissions   uint32 // of the settings
 
 	postLock sync.Mutex
 	posted   []func()
@@ -61,7 +62,7 @@ type Monitor struct {
 // New returns a Monitor that has yet to run.
 func New(options Options) *Monitor {
 	m := &Monitor{
-		Options: options, epoch: time.Now(), nodeKills: cgroups.NodeKills(),
+		Options: options, epoch: time.Now(), nodeKills: cgroups.NodeKills(), permissions: options.Settings.Permissions(),
 		containers: map[string]*container{}, pods: map[podKey]*pod{},
 		subjects: map[*notify.Watch]*subject{}, changed: map[*pod]bool{},
 	}

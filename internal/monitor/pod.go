@@ -39,6 +39,7 @@ type pod struct {
 	kills killWatch
 	// counted and baselined say that the kills from before this daemon knew the pod have been looked at, and dealt with.
 	counted, baselined bool
+	unexplainedKills   uint64 // reported with no container
 
 	settler  *notify.Timer
 	settling int // calls under way

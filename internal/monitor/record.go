@@ -56,6 +56,9 @@ func (m *Monitor) save(p *pod, c *container) error {
 	}
 	p.record.Firings = state.Store(p.tracker.Firings(now))
 	err := m.Hierarchy.SetState(p.Cgroup, p.record.Encode())
+	if errors.Is(err, cgroups.ErrTooLarge) {
+		err = m.Hierarchy.SetState(p.Cgroup, p.record.Essential().Encode())
+	}
 	if err != nil && !p.cannotSave && !errors.Is(err, cgroups.ErrGone) {
 		p.logTo(m.Log).WithError(err).Warn("cannot store the pod's state; a restart of highwater would repeat its actions")
 	}

@@ -14,7 +14,7 @@ import (
 // Reconfigure puts new settings in force. A rule that stays keeps its state. Any goroutine may call it.
 func (m *Monitor) Reconfigure(settings config.Config, done func()) {
 	m.post(func() {
-		m.Settings = settings
+		m.Settings, m.permissions = settings, settings.Permissions()
 		for _, c := range m.containers {
 			m.post(func() {
 				if !c.ended {
@@ -40,6 +40,7 @@ func (m *Monitor) assignRules(c *container) {
 	}
 	c.rules = m.Settings.RulesFor(c.pod.Namespace, c.pod.Labels, annotation)
 	c.tracker.SetRules(c.rules)
+	c.tracker.Reconsider(m.permissions)
 	if c.watch != nil {
 		c.watch.Urgent = slices.ContainsFunc(c.rules, acts)
 	}

@@ -48,16 +48,23 @@ func (m *Monitor) tellRuntime(c *container) {
 		return
 	}
 	told := c.record.GrownLimit
-	limits.Memory, c.echoes = told, append(c.echoes, told)
+	// A call that fails may still be acted on later, so the last few stay.
+	limits.Memory, c.echoes = told, append(c.echoes[max(len(c.echoes)-7, 0):], told)
 	c.pod.settling++
-	m.actions.TellRuntime(c.ID, limits, func(err error) {
+	c.cancelTelling = m.actions.TellRuntime(c.ID, limits, func(err error) {
 		c.pod.settling--
-		c.echoes = nil // the loop takes the runtime's changes before any result
+		if c.cancelTelling = nil; err == nil {
+			c.echoes = nil // the loop takes the runtime's changes before any result
+		}
 		if c.ended || c.record.GrownLimit == 0 {
 			return
 		}
 		limits.Memory = c.record.GrownLimit // in case it has grown meanwhile
-		if err = errors.Join(err, m.Hierarchy.SetLimits(c.Cgroup, limits)); err != nil {
+		restoreErr := m.Hierarchy.SetLimits(c.Cgroup, limits)
+		if limits.Memory != told {
+			return // and that grow has set the time of the next call
+		}
+		if err = errors.Join(err, restoreErr); err != nil {
 			m.setBack(c.pod, err)
 			return
 		}

@@ -126,10 +126,10 @@ func (m *Monitor) endStop(c *container, exitCode *int) {
 	c.stop.timer.Stop()
 	result := action.Result{Outcome: policy.Done, ExitCode: exitCode}
 	switch killed := exitCode == nil || *exitCode == killedStatus; {
-	case killed && c.lastKilled.After(stop.Began.Time()):
-		result.Outcome, result.Reason = policy.Failed, "the kernel's OOM killer came first"
 	case killed && stop.Killing != "":
 		result.Outcome, result.Reason = policy.Killed, stop.Killing
+	case killed && c.lastKilled.After(stop.Began.Time()):
+		result.Outcome, result.Reason = policy.Failed, "the kernel's OOM killer came first"
 	}
 	c.stop.deed.end(result)
 }

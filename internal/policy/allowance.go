@@ -39,6 +39,9 @@ func (a *Allowances) take(rule *config.Rule, now time.Time) time.Time {
 // TakeKill returns the zero time if an OOM kill may be reported now, or else when to ask again.
 func (a *Allowances) TakeKill(now time.Time) time.Time { return a.spend(&a.kills, now) }
 
+// KillsLeft reports whether TakeKill would succeed.
+func (a Allowances) KillsLeft(now time.Time) bool { return a.TakeKill(now).IsZero() }
+
 func (a *Allowances) spend(full *time.Time, now time.Time) time.Time {
 	if full.Before(now) {
 		*full = now

@@ -64,6 +64,8 @@ type Firing struct {
 	Crossed, Blamed bool
 	// Orphaned, in a pod's tracker, means fired for a container that has since ended.
 	Orphaned bool
+	// Withheld, unless 0, identifies the settings that kept its action from being taken.
+	Withheld uint32
 }
 
 type ruleState struct {
@@ -71,6 +73,7 @@ type ruleState struct {
 	rule       *config.Rule // nil for a firing whose rule no container has at present
 	aboveSince time.Time    // zero while below
 	moved      bool         // its own grow has moved the threshold
+	yielded    bool         // to a grow, in this crossing
 }
 
 // Tracker follows a set of rules for one cgroup.
@@ -180,7 +183,7 @@ func (t *Tracker) Step(own, pod Gauge, now time.Time) Decision {
 func (t *Tracker) step(s *ruleState, own Measure, podGauge Gauge, now time.Time, growing bool) (found Finding, retry time.Time) {
 	rule, pod := s.rule, podGauge.measure(s.rule)
 	if !own.above() {
-		s.aboveSince = time.Time{}
+		s.aboveSince, s.yielded = time.Time{}, s.yielded && s.Blamed && pod.above()
 	} else if s.aboveSince.IsZero() {
 		s.aboveSince = now
 	}
@@ -214,8 +217,8 @@ func (t *Tracker) step(s *ruleState, own Measure, podGauge Gauge, now time.Time,
 		found.Verdict, retry = TooYoung, ofAge
 	case now.Before(s.cooledAt()):
 		found.Verdict, retry = CoolingDown, s.cooledAt()
-	case growing && rule.Action == config.Stop:
-		found.Verdict, retry = AwaitingGrow, now
+	case growing && rule.Action == config.Stop && !s.yielded: // once, or tiny steps could hold it off
+		found.Verdict, retry, s.yielded = AwaitingGrow, now, true
 	default:
 		if retry = t.allowances.take(rule, now); !retry.IsZero() {
 			found.Verdict = Throttled
@@ -277,6 +280,20 @@ func (t *Tracker) Blame(key config.Key, blamed bool) {
 // If the pod's memory stays, the rule fires again after its cooldown.
 func (t *Tracker) Orphan(key config.Key) {
 	t.update(key, func(s *ruleState) { s.Active, s.Orphaned = false, true })
+}
+
+// Withhold notes that these settings, such as a dry run, kept a rule's action from being taken.
+func (t *Tracker) Withhold(key config.Key, settings uint32) {
+	t.update(key, func(s *ruleState) { s.Withheld = settings })
+}
+
+// Reconsider lets each rule that other settings withheld fire again, if its crossing still holds.
+func (t *Tracker) Reconsider(settings uint32) {
+	for i := range t.states {
+		if s := &t.states[i]; s.Withheld != 0 && s.Withheld != settings {
+			s.Firing = Firing{Key: s.Key, Blamed: s.Blamed}
+		}
+	}
 }
 
 // Grown tells the tracker whether a rule's grow raises the limit. A percentage

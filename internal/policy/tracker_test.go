@@ -198,3 +198,17 @@ func TestTrendIsOfTheLastRise(t *testing.T) {
 		t.Errorf("a fall grows at %d", trend.Rate())
 	}
 }
+
+func TestAStopYieldsToAGrowOnce(t *testing.T) {
+	rules := rulesOf(t, "[{above: 95%, action: stop}, {above: 94%, action: grow, by: 0.001%}]")
+	tracker := trackerOf(rules, &Allowances{}, nil)
+	for _, want := range []Verdict{AwaitingGrow, Fired} {
+		if d := tracker.Step(Gauge{Level: 96, Limit: 100}, Gauge{}, start); d.Findings[0].Verdict != Fired || d.Findings[1].Verdict != want {
+			t.Errorf("got %+v, want the stop %s", d.Findings, want)
+		}
+		tracker.Grown(&rules[1], true)
+	}
+	if got := trackerOf(rules, nil, tracker.Firings(start)).Step(Gauge{Level: 96, Limit: 100}, Gauge{}, start).Findings[0]; got.Verdict != Fired {
+		t.Errorf("after a crash the grow is %s", got.Verdict)
+	}
+}

@@ -70,12 +70,15 @@ type Firing struct {
 	Crossed  bool       `json:"crossed,omitempty"`
 	Blamed   bool       `json:"blamed,omitempty"`
 	Orphaned bool       `json:"orphaned,omitempty"`
+	Withheld uint32     `json:"withheld,omitempty"`
 }
 
 // Store converts firings to their stored form.
 func Store(firings []policy.Firing) (stored []Firing) {
 	for _, f := range firings {
-		stored = append(stored, Firing{f.Key, At(f.At), f.Active, f.OfPod, f.Crossed, f.Blamed, f.Orphaned})
+		stored = append(stored, Firing{
+			Key: f.Key, At: At(f.At), Active: f.Active, OfPod: f.OfPod, Crossed: f.Crossed, Blamed: f.Blamed, Orphaned: f.Orphaned, Withheld: f.Withheld,
+		})
 	}
 	return stored
 }
@@ -84,10 +87,23 @@ func Store(firings []policy.Firing) (stored []Firing) {
 func Restore(stored []Firing) (firings []policy.Firing) {
 	for _, f := range stored {
 		firings = append(firings, policy.Firing{
-			Key: f.Key, At: f.At.Time(), Active: f.Active, OfPod: f.OfPod, Crossed: f.Crossed, Blamed: f.Blamed, Orphaned: f.Orphaned,
+			Key: f.Key, At: f.At.Time(), Active: f.Active, OfPod: f.OfPod, Crossed: f.Crossed, Blamed: f.Blamed, Orphaned: f.Orphaned, Withheld: f.Withheld,
 		})
 	}
 	return firings
+}
+
+// Essential returns the stops and grows alone, for a pod with so many firings that all does not fit.
+func (p *Pod) Essential() *Pod {
+	essential := &Pod{Kills: p.Kills, OriginalLimit: p.OriginalLimit, WrittenLimits: p.WrittenLimits}
+	for _, c := range p.Containers {
+		if c.Stop != nil || c.GrownLimit > 0 || c.Granted > 0 {
+			bare := *c
+			bare.Firings = nil
+			essential.Containers = append(essential.Containers, &bare)
+		}
+	}
+	return essential
 }
 
 // Encode returns the stored form.

@@ -47,3 +47,11 @@ func TestFiringsSurviveStorage(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestEssentialKeepsStopsAndGrows(t *testing.T) {
+	firings := []Firing{{Key: 1}}
+	p := Pod{Firings: firings, Containers: []*Container{{ID: "a", Firings: firings}, {ID: "b", Firings: firings, Stop: &Stop{KillAt: 1}}, {ID: "c", GrownLimit: 1}}}
+	if got, want := p.Essential(), (&Pod{Containers: []*Container{{ID: "b", Stop: &Stop{KillAt: 1}}, {ID: "c", GrownLimit: 1}}}); !reflect.DeepEqual(got, want) || p.Containers[1].Firings == nil {
+		t.Errorf("got %s", got.Encode())
+	}
+}

@@ -303,4 +303,9 @@ func TestDryRun(t *testing.T) {
 	if _, err := os.Stat(c.Pod.File("ran")); err == nil {
 		t.Error("the command ran")
 	}
+
+	r.restart("dryRun: true\ngrow: {max: 200%}", func() {})
+	r.expectNothing()
+	r.restart("", func() {}) // the crossings still hold
+	must(c.Wait())
 }

@@ -96,6 +96,7 @@ func TestRearmingHoldsNothing(t *testing.T) {
 // expectNothingInheritable also covers the reason to avoid inotify, which a node can run out of.
 func (r *rig) expectNothingInheritable(pid int) {
 	r.Helper()
+	r.expectNothing() // an eventfd is made non-blocking only once it is registered, and is not read before
 	for fd, target := range must(lab.Descriptors(pid)) {
 		info, err := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%s", pid, fd))
 		if err != nil || must(strconv.Atoi(fd)) <= 2 {

@@ -5,8 +5,10 @@ package e2e
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/highwater-nri/highwater/test/lab"
 )
@@ -174,6 +176,34 @@ func TestUnreadableStateStopsGrowthAndNothingElse(t *testing.T) {
 	r.start(growAllowed)
 	r.check(r.daemon.Await("format version 99", 1))
 	r.expectReason(r.growOnce(c, limit, "refused"), "original limit")
+}
+
+func TestASiblingsResizeKeepsThePodsLimit(t *testing.T) {
+	r := bestSource(t)
+	r.start(growAllowed)
+	pod := r.podOf(lab.PodSpec{Limit: 2 * limit, Rules: growRule})
+	c, sidecar := r.run(pod, lab.Spec{Limit: limit}), r.run(pod, lab.Spec{Name: "sidecar", Limit: limit})
+	r.growOnce(c, limit, "done")
+	r.check(sidecar.Resize(percent(150))) // so kubelet wants the very limit that the pod has
+	r.check(c.Remove())
+	r.skipClearing(c)
+	time.Sleep(2 * quietTime)
+	r.expectLimits(sidecar, percent(150), percent(250))
+}
+
+func TestAResizeThatFailsKeepsTheCap(t *testing.T) {
+	r := bestSource(t)
+	r.start("grow: {max: 150%}")
+	c := r.annotated(growRule, lab.Spec{})
+	r.growOnce(c, limit, "done")
+	r.awaitRuntimesLimit(c, percent(150))
+	_, err := node.CRI.UpdateContainerResources(t.Context(), &cri.UpdateContainerResourcesRequest{
+		ContainerId: c.ID, Linux: &cri.LinuxContainerResources{MemoryLimitInBytes: percent(150), CpuPeriod: 1, CpuQuota: 1}, // which the kernel refuses
+	})
+	if err == nil {
+		t.Fatal("the resize succeeded, so this shows nothing")
+	}
+	r.expectReason(r.growOnce(c, percent(150), "refused"), "grow.max")
 }
 
 func TestAResizeTakesThePlaceOfAGrow(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/highwater-nri/highwater/test/lab"
 )
@@ -92,6 +93,29 @@ func TestKillOfManyProcessesIsOneEvent(t *testing.T) {
 	r.do(c, "start grow", lab.GiB, 8*leakRate)
 	r.expectKilled(c)
 	r.expectNothing()
+}
+
+func TestAStormOfKillsIsLimitedAndBlindsNoOne(t *testing.T) {
+	r := bestSource(t)
+	r.start("")
+	storm, other := r.run(r.podOf(lab.PodSpec{Rules: "[]"}), lab.Spec{Limit: 24 * mib}), r.app()
+	began := time.Now()
+	const kills = 50
+	for range kills {
+		r.killChild(storm)
+	}
+	r.growTo(other, percent(93))
+	events, counted, warned := 0, int64(0), false
+	for counted < kills || !warned {
+		if e := r.next("oom-kill"); e.ContainerID == storm.ID {
+			events, counted = events+1, counted+e.Bytes("count")
+		} else {
+			warned = true
+		}
+	}
+	if most := 37 + int(time.Since(began).Seconds()); events > most {
+		t.Errorf("%d events, and the limit is %d", events, most)
+	}
 }
 
 func TestExitCode137IsNoKill(t *testing.T) {

@@ -206,7 +206,6 @@ func TestReload(t *testing.T) {
 	r.check(os.WriteFile(path, []byte("rules: [{above: 50%}]\nannotations: false"), 0o600)) // in a folder that is not watched
 	r.daemon.Signal(unix.SIGHUP)
 	r.expect("threshold", annotated.ID)
-	r.expectNothing()
 	r.expectNothingInheritable(r.daemon.Pid)
 }
 

@@ -160,7 +160,7 @@ func TestOneWatchForAContainerThatIsReportedTwice(t *testing.T) {
 			r.Errorf("memory.stat is open %d times", stats)
 		}
 		r.check(errors.Join(runtime.End("twice"), runtime.End("twice")))
-		r.expectReleased("/twice")
+		r.expectReleased(cgroup)
 	})
 }
 

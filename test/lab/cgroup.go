@@ -111,7 +111,7 @@ func (c Cgroup) Alive() bool {
 	return err == nil && events["oom_kill"] == 0
 }
 
-// Labels returns the cgroup's extended attributes in the user namespace.
+// Labels returns the cgroup's extended attributes that name Kubernetes' objects.
 func (c Cgroup) Labels() (map[string]string, error) {
 	buffer := make([]byte, 4096)
 	n, err := unix.Listxattr(c.Dir(), buffer)
@@ -120,7 +120,7 @@ func (c Cgroup) Labels() (map[string]string, error) {
 	}
 	labels := map[string]string{}
 	for name := range strings.SplitSeq(string(buffer[:n]), "\x00") {
-		if strings.HasPrefix(name, "user.") {
+		if strings.HasPrefix(name, "user.io.kubernetes.") {
 			if n, err = unix.Getxattr(c.Dir(), name, buffer); err != nil {
 				return nil, err
 			}
