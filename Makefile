@@ -1,7 +1,8 @@
 export LAB_BIN := $(CURDIR)/bin/lab
 export LAB_KERNELS := $(CURDIR)/.cache/kernels
 
-BUILD := CGO_ENABLED=0 go build -ldflags '-s -w'
+# gRPC's trace pages would keep the linker from dropping unused methods, which is 4 MiB.
+BUILD := CGO_ENABLED=0 go build -tags grpcnotrace -ldflags '-s -w'
 # On cgroup v2 the lab needs a cgroup to itself, which is systemd's to give.
 export LAB_SCOPE := $(if $(and $(wildcard /sys/fs/cgroup/cgroup.controllers),$(wildcard /run/systemd/system)),systemd-run --quiet --scope -p Delegate=yes,env)
 

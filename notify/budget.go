@@ -23,6 +23,9 @@ const (
 	// A watch may take a few turns without spacing, and more while its level
 	// closes in: a full-speed leak takes about 15 from idle to its threshold.
 	burst, closingBurst = 4, 32
+	// A level that has closed in counts as doing so for this many more turns: a cheap
+	// look cannot tell, and nor can a reading that follows at once.
+	closingTurns = 4
 )
 
 // budget holds the loop's CPU time to coreShare, whatever the workloads do.
@@ -34,6 +37,7 @@ type budget struct {
 	cpu          time.Duration
 	exempt       time.Duration // of this turn
 	alarmed      bool          // an alarm or a timer has run in this turn
+	busy         bool          // this turn has found that the pods are at work
 }
 
 // turnKind sets the price of a turn's CPU time.
@@ -58,20 +62,25 @@ func (b *budget) endTurn(kind turnKind) {
 		cost := min(cpu-b.cpu, 4*now.Sub(b.began)+100*time.Microsecond) - b.exempt
 		if b.alarmed && kind == idleTurn {
 			cost, kind = min(cost, mostAlarmDebt-b.debt), readingTurn
+		} else if b.busy && kind == idleTurn {
+			kind = readingTurn
 		}
 		b.book(max(cost, 0)*time.Duration(kind), now.Sub(b.ended))
 	}
-	b.ended, b.cpu, b.exempt, b.alarmed = now, cpu, 0, false
+	b.ended, b.cpu, b.exempt, b.alarmed, b.busy = now, cpu, 0, false, false
 }
 
 func (b *budget) book(cost, elapsed time.Duration) {
 	b.debt = max(b.debt-time.Duration(coreShare*float64(elapsed)), 0) + cost
 }
 
-// spacing is the time in which a watch earns a turn. One with room to spare before
-// a kill gives way first, by a bounded factor so that tiny limits cannot starve it.
-func (b *budget) spacing(room uint64) time.Duration {
+// spacing is the time in which a watch earns a turn. One that is calm, or has room
+// to spare before a kill, gives way first, by bounded factors so that none starves.
+func (b *budget) spacing(room uint64, calm bool) time.Duration {
 	fair := time.Duration(float64(b.debt-freeDebt) / (coreShare * repaymentRounds))
+	if calm {
+		fair *= 3
+	}
 	return max(min(timeToUse(room), 4*fair), fair, baseSpacing)
 }
 
@@ -86,12 +95,16 @@ type share struct {
 	used      float64
 	at        time.Time
 	notBefore time.Time
+	closing   int // turns left
 }
 
 func (s *share) spend(now time.Time, spacing time.Duration, closing bool) {
 	most := float64(burst)
 	if closing {
-		most = closingBurst
+		s.closing = 1 + closingTurns
+	}
+	if s.closing > 0 {
+		s.closing, most = s.closing-1, closingBurst
 	}
 	// A turn that has waited its spacing never deepens the debt, and so keeps the reserve for a leak.
 	s.used = min(max(s.used-float64(now.Sub(s.at))/float64(spacing), 0)+1, max(most, s.used-1))

@@ -21,7 +21,7 @@ func TestGreedyWatchesStayWithinTheShare(t *testing.T) {
 				}
 			}
 			now = shares[next].allowed(now).Add(cost)
-			shares[next].spend(now, b.spacing(0), false)
+			shares[next].spend(now, b.spacing(0, false), false)
 			b.book(cost, now.Sub(last))
 			used += cost
 		}
@@ -45,7 +45,7 @@ func TestAWatchInDebtStillFollowsALeak(t *testing.T) {
 	now = s.allowed(now)
 	prompt := 0
 	for ; s.allowed(now).Equal(now) && prompt < 1000; prompt++ {
-		s.spend(now, spacing, true)
+		s.spend(now, spacing, prompt%3 == 0) // with looks between the readings
 	}
 	if prompt < closingBurst-burst || prompt > closingBurst {
 		t.Errorf("a closing level got %d prompt turns", prompt)
@@ -54,7 +54,7 @@ func TestAWatchInDebtStillFollowsALeak(t *testing.T) {
 
 func TestLittleRoomComesFirst(t *testing.T) {
 	b := budget{debt: freeDebt + 10*time.Millisecond}
-	if tight, roomy := b.spacing(1<<20), b.spacing(1<<40); tight >= roomy || roomy > 4*tight {
+	if tight, roomy := b.spacing(1<<20, false), b.spacing(1<<40, false); tight >= roomy || roomy > 4*tight {
 		t.Errorf("spacings of %v and %v", tight, roomy)
 	}
 }

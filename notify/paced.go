@@ -100,6 +100,11 @@ func (p *pacer) detach(pace pace) {
 // has been learnt of the level since, which errs on the early side.
 func (p *pace) rebase() { p.parentBase, p.ownBase = p.parent.value, p.own.value }
 
+// calm reports whether the cgroup has been seen to use next to no CPU for a while.
+func (p *pace) calm(now time.Time) bool {
+	return !p.own.busy.IsZero() && now.Sub(p.own.busy) > 10*time.Second
+}
+
 // rest gives back the descriptor that only pacing needs.
 func (p *pace) rest() { p.own.counter.Close() }
 
@@ -130,7 +135,7 @@ func (w *Watch) lookAgain(from time.Time, pause time.Duration) {
 func (w *Watch) look(now time.Time) bool {
 	pause, excused := w.excuse()
 	if excused {
-		w.spendTurn(now, false)
+		w.share.spend(now, w.spacing(now), false)
 		w.lookAgain(now, pause)
 	}
 	return excused
@@ -142,6 +147,9 @@ func (w *Watch) excuse() (time.Duration, bool) {
 	p, enough := &w.pace, w.headroom()/2
 	if pause, _, ok := w.excuseByCPU(p.parent, p.parentBase, enough); ok {
 		return pause, true
+	}
+	if w.notifier.pacer.turn.Sub(p.parent.busy) < time.Second {
+		w.notifier.budget.busy = true
 	}
 	if pause, headroom, ok := w.excuseByCPU(&p.own, p.ownBase, enough); ok {
 		p.headroom = headroom

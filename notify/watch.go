@@ -23,11 +23,13 @@ type Watch struct {
 	group    *cgroups.Group
 	bell     bell // nil for paced alone
 	pace     pace
-	share    share
+	// Rings have a share of their own, so that pacing cannot hold one up.
+	share, rings share
 
 	reading cgroups.Reading
 	readAt  time.Time
 	target  uint64
+	rung    bool // since the last reading
 }
 
 // Watch starts on a cgroup, and takes over the closing of it.
@@ -52,12 +54,18 @@ func (w *Watch) Read() (cgroups.Reading, error) {
 	if began.Sub(w.readAt) > rareReading {
 		w.notifier.budget.exempt += time.Since(began)
 	}
-	closing := reading.Level > w.reading.Level+max(w.headroom()/16, w.notifier.hierarchy.Pages(batchPages/2))
-	w.readAt, w.rungFor = began, time.Time{}
+	closing := !w.readAt.IsZero() && reading.Level > w.reading.Level+max(w.headroom()/16, w.notifier.hierarchy.Pages(batchPages/2))
+	if last := w.reading.Limit; last > 0 && reading.Limit > last+last/16 { // a new approach, which the last must not have used up
+		w.share, w.rings = share{}, share{}
+	}
 	if err == nil {
 		w.reading = reading
 	}
-	w.spendTurn(began, closing)
+	if w.rung {
+		w.rings.spend(began, w.spacing(began), closing)
+	}
+	w.share.spend(began, w.spacing(began), closing)
+	w.readAt, w.rungFor, w.rung = began, time.Time{}, false
 	return reading, err
 }
 
@@ -88,7 +96,7 @@ func (w *Watch) Arm(target uint64, deadline time.Time) {
 
 // Ring makes Wait return this watch as soon as its share of the budget allows.
 func (w *Watch) Ring() {
-	w.rungFor = w.share.allowed(time.Now())
+	w.rungFor, w.rung = w.rings.allowed(time.Now()), true
 	w.notifier.next = earlier(w.notifier.next, w.rungFor)
 }
 
@@ -106,8 +114,8 @@ func (w *Watch) room() uint64 {
 	return ^uint64(0)
 }
 
-func (w *Watch) spendTurn(now time.Time, closing bool) {
-	w.share.spend(now, w.notifier.budget.spacing(w.room()), closing)
+func (w *Watch) spacing(now time.Time) time.Duration {
+	return w.notifier.budget.spacing(w.room(), !w.Urgent && w.pace.calm(now))
 }
 
 // Close releases all that the watch holds. A Wait that has already returned may still list it.

@@ -158,6 +158,7 @@ func (d *daemon) reconfigure(settings config.Config) {
 func (d *daemon) doChores(ctx context.Context, tidy <-chan struct{}) {
 	for {
 		debug.FreeOSMemory() // parsing BTF and a Synchronize each take many times what the daemon keeps
+		releaseProgramPages()
 		select {
 		case <-ctx.Done():
 			return

@@ -166,8 +166,11 @@ func benchCrowd(node *lab.Node) {
 		containers[i] = must(node.RunAlone("crowd-"+strconv.Itoa(i), lab.Spec{Limit: small}))
 		check(containers[i].GrowTo(small/2 - 2*lab.MiB))
 	}
+	rehearsal := must(node.RunAlone("rehearsal", lab.Spec{})) // has the hypervisor back the pages
+	must(rehearsal.Do("grow", lab.GiB))
 	time.Sleep(5 * time.Second)
-	release := time.Now().Add(time.Second)
+	must(rehearsal.Do("free"))
+	release := time.Now().Add(300 * time.Millisecond)
 	for _, c := range containers {
 		must(c.Do("start until", release.UnixNano(), "; grow", 4*lab.MiB, "; stamp /disk/grown"))
 	}
@@ -183,5 +186,5 @@ func benchCrowd(node *lab.Node) {
 	row("100 cross at once, the webhook hanging", fmt.Sprintf("%d signalled, the last %.0f ms after all were let go", len(sinceRelease),
 		millis(percentile(sinceRelease, 100))), "all", len(sinceRelease) == crowd && !strings.Contains(daemon.Output(), "outcome=failed"))
 	row("  from the end of its own 4 MiB", fmt.Sprintf("p50 %.1f ms, the slowest %.1f", millis(percentile(sinceGrown, 50)), millis(percentile(sinceGrown, 100))), "", false)
-	emptyNode(containers)
+	emptyNode(append(containers, rehearsal))
 }

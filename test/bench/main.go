@@ -34,7 +34,7 @@ func main() {
 	log.SetFlags(log.Lshortfile)
 	benchmarks := []benchmark{
 		{"reaction", benchReaction}, {"start", benchStart}, {"stream", benchStream}, {"idle", benchIdle}, {"synchronize", benchSynchronize},
-		{"signal", benchSignal}, {"stop", benchStop}, {"grow", benchGrow}, {"crowd", benchCrowd},
+		{"neighbours", benchNeighbours}, {"signal", benchSignal}, {"stop", benchStop}, {"grow", benchGrow}, {"crowd", benchCrowd},
 	}
 	if *guest || *emulated {
 		benchmarks = []benchmark{

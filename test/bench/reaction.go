@@ -24,9 +24,10 @@ const (
 
 // leak is one kind of trial.
 type leak struct {
-	cache     bool  // the limit is full of cache first
-	rate      int64 // 0 is full speed
-	fromStart bool  // it begins with the first instruction
+	cache     bool          // the limit is full of cache first
+	rate      int64         // 0 is full speed
+	fromStart bool          // it begins with the first instruction
+	pause     time.Duration // before it
 }
 
 // sightings are what a subscriber to containerd saw of a series of leaks.
@@ -102,7 +103,7 @@ func runLeaks(node *lab.Node, l leak, trials int) *sightings {
 			if l.cache {
 				must(c.Do("cache /disk/file", limit+32*lab.MiB))
 			}
-			time.Sleep(pollInterval + time.Duration(phases.Int64N(int64(pollInterval))))
+			time.Sleep(l.pause + pollInterval + time.Duration(phases.Int64N(int64(pollInterval))))
 			must(c.Do("start grow", lab.GiB, l.rate))
 		}
 		for c.Cgroup.Alive() { // lighter than asking CRI, on cores that the measurement needs

@@ -1,0 +1,25 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+
+	"golang.org/x/sys/unix"
+)
+
+// A read-only mapping of a file in /proc/self/smaps, none of whose pages has been
+// written to, as they are by a loader's relocations or a debugger.
+var cleanMapping = regexp.MustCompile(`(?m)^([0-9a-f]+-[0-9a-f]+) r-.p .* /.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB`)
+
+// releaseProgramPages unmaps the program's code and constants. What the daemon
+// uses comes back at its next touch; about 2 MiB is needed only to start.
+func releaseProgramPages() {
+	mappings, _ := os.ReadFile("/proc/self/smaps")
+	for _, match := range cleanMapping.FindAllSubmatch(mappings, -1) {
+		var start, end uintptr
+		if _, err := fmt.Sscanf(string(match[1]), "%x-%x", &start, &end); err == nil {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
+		}
+	}
+}
