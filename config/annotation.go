@@ -7,7 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// AnnotationKey, bare or followed by /pod or /container.NAME, holds a pod's own rules.
+// AnnotationKey holds a pod's own rules, bare or followed by /pod or /container.NAME.
 const AnnotationKey = "rules.highwater.nri.io"
 
 // MaxAnnotationSize and the limits below it bound what a pod's author can make the daemon do.

@@ -50,7 +50,7 @@ func TestFormsThatPeopleType(t *testing.T) {
 func TestFaultsNameTheKeyAndTheReason(t *testing.T) {
 	for text, want := range map[string]string{
 		"rulez: []":                              "line 1: rulez: unknown key; the keys here are ",
-		"log:\n  levle: info":                    "line 2: log.levle: unknown key",
+		"log:\n  depth: info":                    "line 2: log.depth: unknown key",
 		"log: debug":                             `line 1: log: expected "key: value" pairs`,
 		"notifier: inotify":                      `notifier: "inotify" is not one of: auto, `,
 		"notifier: auto\nnotifier: paced":        "line 2: notifier: already set on line 1",

@@ -32,7 +32,7 @@ const (
 	Grow   Action = "grow"
 )
 
-// PodsGrace, as a rule's Grace, stands for the pod's own grace period.
+// PodsGrace is the Grace of a rule that takes the pod's own grace period.
 const PodsGrace time.Duration = -1
 
 // Key is the same for two rules that mean the same, in every process and

@@ -42,7 +42,7 @@ func resultOf(err error) Result {
 	return Result{Outcome: policy.Done}
 }
 
-// Runner's methods are for the loop. Each calls its done function there, later, exactly once.
+// Runner takes actions for the loop. Each method calls its done function there, later, exactly once.
 type Runner struct {
 	runtime   *cri.Client
 	hierarchy *cgroups.Hierarchy

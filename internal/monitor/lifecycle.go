@@ -114,7 +114,7 @@ func (m *Monitor) addContainer(started plugin.ContainerStarted) {
 	m.Hierarchy.RefreshSwap()
 	p := m.podOf(started.Pod, started.Earlier)
 	c := &container{Container: started.Container, earlier: started.Earlier, record: p.recordOf(started.ID, started.Name)}
-	c.Container.Pod = plugin.Pod{} // one copy of the labels is enough
+	c.Pod = plugin.Pod{} // one copy of the labels is enough
 	c.subject = subject{pod: p, container: c, tracker: policy.NewTracker(c.Started, &p.allowances, state.Restore(c.record.Firings))}
 	m.open(&c.subject, c.Cgroup)
 	m.containers[c.ID], p.containers, m.changed[p] = c, append(p.containers, c), true

@@ -52,10 +52,11 @@ func TestWebhookRetriesOnlyWhatMayPass(t *testing.T) {
 	if want := "hung hung flaky flaky refused moved down down last"; strings.Join(got, " ") != want {
 		t.Errorf("got %v", got)
 	}
-	var logged string
+	var lines strings.Builder
 	for _, entry := range entries.AllEntries() {
-		logged += fmt.Sprintln(entry.Message, entry.Data)
+		fmt.Fprintln(&lines, entry.Message, entry.Data)
 	}
+	logged := lines.String()
 	if strings.Contains(logged, "s3cret") || !strings.Contains(logged, "deadline") || !strings.Contains(logged, "lost:3") {
 		t.Errorf("the log has:\n%s", logged)
 	}

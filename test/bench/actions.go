@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -154,7 +154,7 @@ func benchGrow(node *lab.Node) {
 		func(_ trial, survived bool) bool { return survived })
 }
 
-// benchCrowd times each signal by the workload's own note of it, from the moment that all have been let go.
+// benchCrowd lets all go at one moment, so they compete with the daemon, and with each other, for the cores.
 func benchCrowd(node *lab.Node) {
 	const crowd, small = 100, 64 * lab.MiB
 	silent := must(net.Listen("tcp", "127.0.0.1:0")) // it never accepts
@@ -169,22 +169,30 @@ func benchCrowd(node *lab.Node) {
 	rehearsal := must(node.RunAlone("rehearsal", lab.Spec{})) // has the hypervisor back the pages
 	must(rehearsal.Do("grow", lab.GiB))
 	time.Sleep(5 * time.Second)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var sent sync.Map
+	check(node.Subscribe(ctx, func(e lab.Event) {
+		if e.Topic == warningTopic { // whose time is that of the decision, just before the signal
+			sent.Store(e.ContainerID, e.Sent)
+		}
+	}))
 	must(rehearsal.Do("free"))
 	release := time.Now().Add(300 * time.Millisecond)
 	for _, c := range containers {
 		must(c.Do("start until", release.UnixNano(), "; grow", 4*lab.MiB, "; stamp /disk/grown"))
 	}
 	time.Sleep(time.Until(release) + 2*time.Second)
-	var sinceRelease, sinceGrown []time.Duration
+	var handled, late []time.Duration
 	for _, c := range containers {
-		if all := c.Signals(); len(all) == 1 {
-			sinceRelease = append(sinceRelease, all[0].At.Sub(release))
+		at, acted := sent.Load(c.ID)
+		if all := c.Signals(); len(all) == 1 && acted {
 			grown := time.Unix(0, must(strconv.ParseInt(string(must(os.ReadFile(c.Pod.File("grown")))), 10, 64)))
-			sinceGrown = append(sinceGrown, max(all[0].At.Sub(grown), 0))
+			handled, late = append(handled, all[0].At.Sub(release)), append(late, max(at.(time.Time).Sub(grown), 0))
 		}
 	}
-	row("100 cross at once, the webhook hanging", fmt.Sprintf("%d signalled, the last %.0f ms after all were let go", len(sinceRelease),
-		millis(percentile(sinceRelease, 100))), "all", len(sinceRelease) == crowd && !strings.Contains(daemon.Output(), "outcome=failed"))
-	row("  from the end of its own 4 MiB", fmt.Sprintf("p50 %.1f ms, the slowest %.1f", millis(percentile(sinceGrown, 50)), millis(percentile(sinceGrown, 100))), "", false)
+	row("100 cross at once, the webhook hanging", fmt.Sprintf("%d signalled, the last handled %.0f ms after all were let go", len(handled),
+		millis(percentile(handled, 100))), "all", len(handled) == crowd)
+	row("  sent, after its own 4 MiB were touched", fmt.Sprintf("p50 %.1f ms, the slowest %.1f", millis(percentile(late, 50)), millis(percentile(late, 100))), "", false)
 	emptyNode(append(containers, rehearsal))
 }

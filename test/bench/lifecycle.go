@@ -18,7 +18,7 @@ import (
 // stopwatch is an NRI plugin that notes when containerd calls it.
 type stopwatch chan time.Time
 
-func (s stopwatch) StartContainer(context.Context, *api.PodSandbox, *api.Container) error {
+func (s stopwatch) StartContainer(context.Context, *api.PodSandbox, *api.Container) error { //nolint:unparam // NRI's signature
 	s <- time.Now()
 	return nil
 }

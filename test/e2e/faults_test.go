@@ -141,13 +141,12 @@ func TestReportsWhileTheLogIsStuck(t *testing.T) {
 	}
 }
 
-func (r *rig) expectRefusal(cmd *exec.Cmd, reason string) string {
+func (r *rig) expectRefusal(cmd *exec.Cmd, reason string) {
 	r.Helper()
 	p := must(lab.Start(cmd))
 	if code := p.Wait(); code != 1 || strings.Count(p.Output(), reason) != 1 {
 		r.Errorf("exit code %d and %q, want 1 and %q once", code, p.Output(), reason)
 	}
-	return p.Output()
 }
 
 func TestRefusesToRun(t *testing.T) {

@@ -181,7 +181,7 @@ func TestReload(t *testing.T) {
 	// The layout of a mounted ConfigMap, and kubelet's way of changing it.
 	dir := must(lab.TempDir("configmap"))
 	publish := func(text string) {
-		version := must(os.MkdirTemp(dir, "..2027"))
+		version := must(os.MkdirTemp(dir, "..2027")) //nolint:usetesting // must be inside the mount
 		r.check(errors.Join(os.WriteFile(filepath.Join(version, "config.yaml"), []byte(text), 0o600),
 			os.Symlink(filepath.Base(version), filepath.Join(dir, "..data_tmp")), os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data"))))
 	}

@@ -40,10 +40,9 @@ func (r *rig) cgroup(path string, limit int64) lab.Cgroup {
 }
 
 // occupy runs a process that holds so much heap in a cgroup.
-func (r *rig) occupy(cgroup lab.Cgroup, bytes int64) *lab.Process {
+func (r *rig) occupy(cgroup lab.Cgroup, bytes int64) {
 	p := must(lab.Start(exec.Command("sh", "-c", `echo 0 >"$1/cgroup.procs" && exec workload "grow $2"`, "sh", cgroup.Dir(), fmt.Sprint(bytes))))
 	r.Cleanup(func() { p.Stop(unix.SIGKILL) })
-	return p
 }
 
 func TestFindsEachRuntimesCgroups(t *testing.T) {

@@ -27,9 +27,10 @@ func TestSuite(t *testing.T) {
 		guest             lab.Guest
 		sources, run, not string
 	}{
-		"6.12 v2 tripwire":      {lab.Guest{Kernel: "6.12"}, "tripwire", ".", "PreemptRT"},
+		"6.12 v2 tripwire":      {lab.Guest{Kernel: "6.12"}, "tripwire", ".", "PreemptRT|Systemd"},
+		"6.12 v2 with systemd":  {lab.Guest{Kernel: "6.12", Systemd: true}, "tripwire", "Systemd|KillAtTheStart|KillOfMany", "^$"},
 		"6.12 v2 paced":         {lab.Guest{Kernel: "6.12"}, "paced", core + "|Cache|Streaming|PodLimit|Resize|Churn|Inotify|Preinstalled$", "^$"},
-		"6.1 v2 with PSI off":   {lab.Guest{Kernel: "6.1", Options: "psi=0"}, "tripwire", core, "^$"},
+		"6.1 v2 with PSI off":   {lab.Guest{Kernel: "6.1", Options: "psi=0"}, "tripwire", core + "|Pressure", "^$"},
 		"6.1 v1":                {lab.Guest{Kernel: "6.1", CgroupV1: true}, "eventfd", core + "|Inotify", "^$"},
 		"6.1 v1 and PREEMPT_RT": {lab.Guest{Kernel: "6.1-rt", CgroupV1: true}, "paced", "PreemptRT", "^$"},
 	} {
