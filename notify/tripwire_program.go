@@ -148,7 +148,7 @@ func chargeProgram(l layout) asm.Instructions {
 		load(counter, asm.R1, 0),
 		load(pages, asm.R1, 8),
 		asm.JGE.Imm(pages, batchPages, "batch"),
-		asm.Mov.Reg(asm.R2, counter),
+		asm.Mov.Reg32(asm.R2, counter),  // half a pointer is a number to the verifier, which may be multiplied
 		asm.Mul.Imm(asm.R2, 0x61c88647), // the golden ratio, which spreads aligned addresses
 		asm.RSh.Imm(asm.R2, 26),
 		asm.And.Imm(asm.R2, talliesSize-cacheLine),
