@@ -28,6 +28,7 @@ type container struct {
 	stop          stopper
 	executing     map[config.Key]bool
 	echoes        []uint64 // limits told to the runtime, which will report them back
+	echoing       bool     // one has come back, and the word of its success has not
 	resize        resize
 	cancelTelling func() // while the runtime is being told
 

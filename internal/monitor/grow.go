@@ -149,14 +149,18 @@ type resize struct{ from, to uint64 }
 func (c *container) limitRequested(limit uint64) {
 	c.resize = resize{cmp.Or(c.record.OriginalLimit, c.reading.Limit), limit}
 	if i := slices.Index(c.echoes, limit); i >= 0 {
-		c.echoes, c.resize = slices.Delete(c.echoes, i, i+1), resize{}
+		c.echoes, c.echoing, c.resize = slices.Delete(c.echoes, i, i+1), true, resize{}
 	}
 }
 
 // resized lets a resize that has succeeded take the place of what grows have done.
 func (m *Monitor) resized(c *container) {
-	request, page := c.resize, m.Hierarchy.Pages(1)
-	c.resize = resize{}
+	var request resize
+	if !c.echoing { // or this is the end of the daemon's own call, which another's request may have overtaken
+		request, c.resize = c.resize, resize{}
+	}
+	c.echoing = false
+	page := m.Hierarchy.Pages(1)
 	if request.to == 0 || c.peek().Limit/page != request.to/page {
 		m.restoreLimits(c)
 		return

@@ -53,7 +53,7 @@ func (m *Monitor) tellRuntime(c *container) {
 	c.pod.settling++
 	c.cancelTelling = m.actions.TellRuntime(c.ID, limits, func(err error) {
 		c.pod.settling--
-		if c.cancelTelling = nil; err == nil {
+		if c.cancelTelling, c.echoing = nil, false; err == nil {
 			c.echoes = nil // the loop takes the runtime's changes before any result
 		}
 		if c.ended || c.record.GrownLimit == 0 {
