@@ -16,6 +16,7 @@ demo: lab
 	$(LAB_SCOPE) bin/demo
 
 # TIERS picks from unit, node, recipes and guest. REQUIRE_TIERS=1 fails on one that cannot run.
+# WHOLE_SUITE=1 repeats in the guest the tests that do not depend on the kernel.
 test:
 	MAKE='$(MAKE)' test/run $(TIERS)
 

@@ -31,7 +31,7 @@ func TestLeakIntoSwap(t *testing.T) {
 		r.start("")
 		for allowance, ceiling := range map[int64]int64{0: limit, 32 * mib: limit + 32*mib, lab.GiB: limit + nodeSwap} {
 			c := r.run(r.pod(0), lab.Spec{Limit: limit, Swap: allowance})
-			r.do(c, "grow", ceiling*70/100)
+			r.do(c, "grow", percent(80)) // and no further at full speed, or the kernel may give up with swap to spare
 			r.expectLabels(r.leakToDeath(c), map[string]any{"limit_bytes": ceiling})
 		}
 

@@ -144,7 +144,11 @@ func TestEvidence(t *testing.T) {
 			}
 		}
 		about("tmpfs_bytes", float64(16*mib), 1.1)
-		about("cache_bytes", float64(32*mib), 1.3)
+		// Some hosts reclaim idle cache, so the least is what is left of it.
+		stat := must(c.Cgroup.Counters("memory.stat"))
+		if got, left := e.Bytes("cache_bytes"), stat["active_file"]+stat["inactive_file"]; got < left-mib || got > 40*mib {
+			r.Errorf("cache_bytes is %d, want from %d to about %d", got, left, 32*mib)
+		}
 		about("heap_bytes", float64(big/2-16*mib), 1.1)
 		about("kernel_bytes", float64(mib), 8)
 		about("growth_bytes_per_second", float64(big*15/100)/took.Seconds(), 5)

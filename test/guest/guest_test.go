@@ -5,6 +5,7 @@ package guest
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -21,22 +22,37 @@ func boot(t *testing.T, guest lab.Guest, script string) string {
 	return console.String()
 }
 
+// The node tier has shown these, and neither the kernel nor the source bears on them. They take five minutes under emulation.
+const kernelIndependent = "Containerd|PodsStart|MissingSockets|WithoutABus|LogIsStuck|RefusesToRun|BadConfig|NoSignalGoes|" +
+	"StopUses|StopKills|StopOutlives|StopDoesNotLoop|OperatorsStop|DryRun|GrowIsRefused|GrowComesBefore|Unreadable|" +
+	"Annotation|Policies|PodsGrace|MinAge|Flood|Reload|Webhook|WithoutNotice|NamesStayText|OldNews|InTurn"
+
 func TestSuite(t *testing.T) {
 	const core = "LeakIsReported|HeapGrows|Swap|NoLimit"
+	leftOut := "PreemptRT|Systemd" // which have guests of their own
+	if os.Getenv("WHOLE_SUITE") == "" {
+		leftOut += "|" + kernelIndependent
+	}
+	v2 := lab.Guest{Kernel: "6.12"}
 	for name, run := range map[string]struct {
-		guest             lab.Guest
-		sources, run, not string
+		guest        lab.Guest
+		sources, run string
 	}{
-		"6.12 v2 tripwire":      {lab.Guest{Kernel: "6.12"}, "tripwire", ".", "PreemptRT|Systemd"},
-		"6.12 v2 with systemd":  {lab.Guest{Kernel: "6.12", Systemd: true}, "tripwire", "Systemd|KillAtTheStart|KillOfMany", "^$"},
-		"6.12 v2 paced":         {lab.Guest{Kernel: "6.12"}, "paced", core + "|Cache|Streaming|PodLimit|Resize|Churn|Inotify|Preinstalled$", "^$"},
-		"6.1 v2 with PSI off":   {lab.Guest{Kernel: "6.1", Options: "psi=0"}, "tripwire", core + "|Pressure", "^$"},
-		"6.1 v1":                {lab.Guest{Kernel: "6.1", CgroupV1: true}, "eventfd", core + "|Inotify", "^$"},
-		"6.1 v1 and PREEMPT_RT": {lab.Guest{Kernel: "6.1-rt", CgroupV1: true}, "paced", "PreemptRT", "^$"},
+		"6.12 v2 tripwire, A to K": {v2, "tripwire", "^Test[A-K]"},
+		"6.12 v2 tripwire, L to Z": {v2, "tripwire", "^Test[^A-K]"},
+		"6.12 v2 paced":            {v2, "paced", core + "|Cache|Streaming|PodLimit|Resize$|TestSignal$|TestStop$|GrowToTheCap"},
+		"6.12 v2 with systemd":     {lab.Guest{Kernel: "6.12", Systemd: true}, "tripwire", "Systemd|KillAtTheStart|KillOfMany"},
+		"6.1 v2 with PSI off":      {lab.Guest{Kernel: "6.1", Options: "psi=0"}, "tripwire", "LeakIsReported|HeapGrows|Pressure"},
+		"6.1 v1":                   {lab.Guest{Kernel: "6.1", CgroupV1: true}, "eventfd", core + "|Inotify"},
+		"6.1 v1 and PREEMPT_RT":    {lab.Guest{Kernel: "6.1-rt", CgroupV1: true}, "paced", "PreemptRT"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			console := boot(t, run.guest, fmt.Sprintf("exec /lab/e2e.test -test.v -sources %s -test.run '%s' -test.skip '%s'", run.sources, run.run, run.not))
+			not := "^$"
+			if run.guest == v2 {
+				not = leftOut
+			}
+			console := boot(t, run.guest, fmt.Sprintf("exec /lab/e2e.test -test.v -sources %s -test.run '%s' -test.skip '%s'", run.sources, run.run, not))
 			if !strings.Contains(console, "--- PASS") {
 				t.Error("no test ran")
 			}
