@@ -60,7 +60,7 @@ func eachDocument(text []byte, visit decoder) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return fmt.Errorf("not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), pasteHint(text))
 		case isNull(document.Content[0]):
 			continue
 		}
@@ -68,6 +68,23 @@ func eachDocument(text []byte, visit decoder) error {
 			return err
 		}
 	}
+}
+
+// pasteHint names what an editor or a web page has left in a text, and the parser's own message does not.
+func pasteHint(text []byte) string {
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		switch indented := bytes.TrimLeft(line, " "); {
+		case bytes.HasPrefix(indented, []byte("\t")):
+			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", number)
+		case bytes.HasPrefix(indented, []byte("```")):
+			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", number)
+		case bytes.ContainsRune(line, '\u00a0'):
+			return fmt.Sprintf(" (line %d has a non-breaking space; use a plain one)", number)
+		}
+	}
+	return ""
 }
 
 func decodeDocument(text []byte, decode decoder) error {

@@ -52,6 +52,15 @@ func (f *configFile) load() (settings config.Config, err error) {
 	return settings, nil
 }
 
+// reload refuses an empty file, which is what a failed export leaves, and would drop every policy.
+func (f *configFile) reload() (config.Config, error) {
+	settings, err := f.load()
+	if err == nil && f.found && len(f.text) == 0 {
+		err = fmt.Errorf("%s is empty; for the defaults, write {}", f.path())
+	}
+	return settings, err
+}
+
 // changed waits until the file has settled.
 func (f *configFile) changed(ctx context.Context) bool {
 	text, err := f.read()
@@ -93,7 +102,7 @@ func (f *configFile) follow(
 		case f == nil && asked:
 			log.Warn("the config came from containerd, which reads it only when it starts")
 		case f != nil && (f.changed(ctx) || asked):
-			if settings, err := f.load(); err != nil {
+			if settings, err := f.reload(); err != nil {
 				f.fault = err.Error()
 				log.WithError(err).Error("cannot reload the config; the old one stays in force")
 			} else {

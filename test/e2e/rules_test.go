@@ -201,6 +201,8 @@ func TestReload(t *testing.T) {
 
 	publish("rules: [{above: 80}]")
 	r.check(r.daemon.Await(`the old one stays in force" error="`+path+": line 1: rules[0].above", 1))
+	publish("")
+	r.check(r.daemon.Await(path+" is empty", 1))
 	r.expectLabels(r.cross(c), map[string]any{"rule": "above 80%"})
 
 	r.check(os.WriteFile(path, []byte("rules: [{above: 50%}]\nannotations: false"), 0o600)) // in a folder that is not watched
