@@ -39,6 +39,7 @@ func (n *Notifier) Watch(group *cgroups.Group) *Watch {
 		w.bell = n.kernel.attach(w)
 	}
 	n.watches = append(n.watches, w)
+	n.budget.welcome()
 	return w
 }
 

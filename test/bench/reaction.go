@@ -82,9 +82,9 @@ func runLeaks(node *lab.Node, l leak, trials int) *sightings {
 	defer cancel()
 	s := &sightings{overshoot: map[string][]int64{}}
 	check(node.Subscribe(ctx, s.receive))
-	pod := must(node.RunPod("leaky", limit))
 	phases := rand.New(rand.NewPCG(1, 2))
 	for range trials {
+		pod := must(node.RunPod("leaky", limit)) // a new one, because one pod may not fire this often
 		spec := lab.Spec{Limit: limit}
 		if l.fromStart {
 			spec.Script = []string{fmt.Sprint("grow ", lab.GiB)}
@@ -114,9 +114,8 @@ func runLeaks(node *lab.Node, l leak, trials int) *sightings {
 		if l.cache {
 			check(os.Remove(pod.File("file"))) // and with it the cache that the dead container left
 		}
-		check(c.Remove())
+		check(pod.Remove())
 	}
-	check(pod.Remove())
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	s.victim = nil
