@@ -41,7 +41,7 @@ func (h handlers) StopPodSandbox(_ context.Context, sandbox *api.PodSandbox) err
 }
 
 func (h handlers) StartContainer(_ context.Context, sandbox *api.PodSandbox, container *api.Container) error {
-	h.inbox.Put(ContainerStarted{Container: containerOf(sandbox, container)})
+	h.inbox.putAfterReply(ContainerStarted{Container: containerOf(sandbox, container)})
 	return nil
 }
 

@@ -2,9 +2,13 @@ package plugin
 
 import (
 	"sync"
+	"time"
 
 	"github.com/highwater-nri/highwater/cgroups"
 )
+
+// The runtime then needs several milliseconds to start a container's process.
+const replyTime = 500 * time.Microsecond
 
 // Inbox carries changes from the runtime to their reader, in order. Neither
 // side ever waits for the other. The zero value is ready.
@@ -44,6 +48,14 @@ func (in *Inbox) Put(changes ...Change) {
 	if in.wake != nil {
 		in.wake()
 	}
+}
+
+// putAfterReply announces a change a moment later, so that its reader does not take a core from the answer to the runtime.
+func (in *Inbox) putAfterReply(change Change) {
+	in.lock.Lock()
+	defer in.lock.Unlock()
+	in.changes = append(in.changes, change)
+	time.AfterFunc(replyTime, func() { in.Put() })
 }
 
 // Take removes the oldest change, or returns nil.
