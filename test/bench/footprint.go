@@ -43,6 +43,7 @@ func benchNeighbours(node *lab.Node) {
 		s := runLeaks(node, leak{pause: time.Second}, n)
 		row(source+", beside 109 idle pods and a busy one", describeOvershoot(s.overshoot[warningTopic], n), "", false)
 		row("100 ms poller, the same leaks", describeOvershoot(s.overshoot[pollerTopic], n), "", false)
+		memoryRow(source+", memory after those events", daemon)
 		daemon.Stop(unix.SIGTERM)
 	}
 	emptyNode(containers)
