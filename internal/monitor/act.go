@@ -30,7 +30,7 @@ func (d *deed) end(result action.Result) {
 		Outcome: result.Outcome, Duration: e.Time.Sub(d.crossing.Time), ExitCode: result.ExitCode, Output: result.Output,
 		Signal: d.signal, NewLimit: d.newLimit,
 	}
-	d.monitor.Report(&e)
+	d.monitor.emit(&e)
 }
 
 // endSoon ends a deed after its threshold event has been reported.
@@ -57,7 +57,7 @@ func (m *Monitor) act(c *container, found policy.Finding, crossing report.Event)
 	case config.Signal:
 		if d.signal = config.SignalName(rule.Signal); !d.rehearsed("send " + d.signal) {
 			_ = m.save(c.pod, c)
-			m.actions.Signal(c.ID, c.process, rule.Signal, d.end)
+			m.signal(c, rule.Signal, d.end)
 		}
 	case config.Exec:
 		m.exec(c, rule, d)

@@ -47,11 +47,11 @@ func (m *Monitor) check(s *subject) {
 				threshold := c.event(report.Threshold, found, now)
 				m.act(c, found, *threshold) // first, because a signal is in the greater hurry
 				threshold.Evidence = m.evidence(c, found)
-				m.Report(threshold)
+				m.emit(threshold)
 				m.expectKills(s.pod, now)
 				eventful = true
 			case policy.Cleared:
-				m.Report(c.event(report.Cleared, found, now))
+				m.emit(c.event(report.Cleared, found, now))
 				c.lastCleared, eventful = now, true
 			default:
 			}

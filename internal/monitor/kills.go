@@ -212,7 +212,7 @@ func (m *Monitor) noteOtherKills(p *pod, total uint64, suspect *container) {
 		if m.Hierarchy.KillsReachParents() {
 			p.unexplainedKills += fresh
 		}
-		m.Report(e)
+		m.emit(e)
 	}
 	_ = m.save(p, nil)
 }
@@ -221,7 +221,7 @@ func (m *Monitor) reportKill(c *container, count uint64, now time.Time) {
 	e := c.event(report.OOMKill, policy.Finding{}, now)
 	e.Kill = &report.Kill{Count: count, Warned: c.warnedBefore(now)}
 	c.lastKilled = now
-	m.Report(e)
+	m.emit(e)
 	m.expectKills(c.pod, now)
 }
 

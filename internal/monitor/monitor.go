@@ -51,6 +51,8 @@ type Monitor struct {
 	changed       map[*pod]bool // to be reviewed once the inbox is empty
 	synchronizing bool
 	sweeper       *notify.Timer
+	hush          *notify.Timer
+	hushed        []*report.Event
 	nodeKills     uint64
 	noPressure    bool   // has been said
 	permissions   uint32 // of the settings
@@ -67,7 +69,7 @@ func New(options Options) *Monitor {
 		subjects: map[*notify.Watch]*subject{}, changed: map[*pod]bool{},
 	}
 	m.actions = action.NewRunner(m.Runtime, m.Hierarchy, m.post)
-	m.sweeper = m.Notifier.NewTimer(m.sweep)
+	m.sweeper, m.hush = m.Notifier.NewTimer(m.sweep), m.Notifier.NewTimer(m.endHush)
 	m.sweeper.Set(m.epoch.Add(sweepPeriod))
 	m.Inbox.Open(m.Notifier.Wake, m.Hierarchy)
 	return m
@@ -107,6 +109,7 @@ func (m *Monitor) finish() {
 	for _, work := range last {
 		work()
 	}
+	m.endHush()
 }
 
 // post runs a function on the loop. Any goroutine may call it.

@@ -74,7 +74,7 @@ func (m *Monitor) reportFault(c *container, reason string) {
 		record.Faults = append(record.Faults, sum)
 		e := c.event(report.InvalidRule, policy.Finding{}, time.Now())
 		e.Reason = reason
-		m.Report(e)
+		m.emit(e)
 		_ = m.save(c.pod, nil)
 	}
 }

@@ -75,7 +75,7 @@ func (m *Monitor) stop(c *container, rule *config.Rule, d *deed) {
 
 func (m *Monitor) sendStopSignal(c *container) {
 	c.stop.deed.signal = config.SignalName(c.stop.signal)
-	m.actions.Signal(c.ID, c.process, c.stop.signal, func(result action.Result) {
+	m.signal(c, c.stop.signal, func(result action.Result) {
 		if result.Outcome != policy.Done && !c.ended {
 			c.logTo(m.Log).WithField("reason", result.Reason).Warn("cannot send a stop signal; the kill will come at its deadline")
 		}
