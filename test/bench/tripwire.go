@@ -14,6 +14,9 @@ import (
 
 func benchTripwireReaction(node *lab.Node) {
 	const trials = 20 // each takes seconds under emulation
+	// The kernel patches itself for its first and last container, which emulation does not always survive.
+	resident := must(node.RunPod("resident", 0))
+	defer func() { check(resident.Remove()) }()
 	daemon := startDaemon("tripwire")
 	for _, l := range []leak{{}, {cache: true}, {rate: 100 * lab.MiB}} {
 		s := runLeaks(node, l, trials)

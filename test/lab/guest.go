@@ -81,7 +81,19 @@ const systemdProgram = "/lib/systemd/systemd"
 
 // Run boots the guest and runs a shell script in it, with the lab's programs
 // in /lab. It copies the console to out, and fails if the script does.
-func (g Guest) Run(ctx context.Context, script string, out io.Writer) (err error) {
+func (g Guest) Run(ctx context.Context, script string, out io.Writer) error {
+	err := g.boot(ctx, script, out)
+	if errors.Is(err, errStaleCode) {
+		_, _ = fmt.Fprintln(out, "lab: starting again, because", err)
+		err = g.boot(ctx, script, out)
+	}
+	return err
+}
+
+// The kernel patches its own code through a breakpoint, as when runc attaches a device filter.
+var errStaleCode = errors.New("the emulator ran a breakpoint that the kernel had already removed")
+
+func (g Guest) boot(ctx context.Context, script string, out io.Writer) (err error) {
 	dir, err := os.MkdirTemp("/var/tmp", "guest-")
 	if err != nil {
 		return err
@@ -112,6 +124,9 @@ func (g Guest) Run(ctx context.Context, script string, out io.Writer) (err error
 		switch code, ended := strings.CutPrefix(lines.Text(), "guest exit code "); {
 		case !ended:
 			_, _ = fmt.Fprintln(out, lines.Text())
+			if strings.Contains(code, "int3: 0000") {
+				result = errStaleCode
+			}
 		case code == "0":
 			result = nil
 		default:
