@@ -12,9 +12,10 @@ const (
 	coreShare = 0.0075
 	// It may run this far ahead of its share, which pays for following one slow leak closely.
 	freeDebt = 20 * time.Millisecond
-	// Each new cgroup pays off this much debt, which is what following one leak to its kill costs.
-	// So short-lived containers do not use up the share of the rest. Starting one costs the node ten times that.
-	arrivalCredit = 5 * time.Millisecond
+	// A cgroup pays off this much debt when it is new, and again at its first crossing. That is what
+	// following one leak to its kill costs, so neither short-lived containers nor many that cross
+	// at once use up the share of the rest. Starting a container costs the node far more.
+	cgroupCredit = 5 * time.Millisecond
 	// Debt beyond freeDebt is repaid over this many rounds of turns, so that spacing changes smoothly.
 	repaymentRounds = 12
 	// Turns that no watch's share limits, as for OOM alarms, add to the debt only up to this.
@@ -77,7 +78,7 @@ func (b *budget) book(cost, elapsed time.Duration) {
 	b.debt = max(b.debt-time.Duration(coreShare*float64(elapsed)), 0) + cost
 }
 
-func (b *budget) welcome() { b.debt = max(b.debt-arrivalCredit, 0) }
+func (b *budget) credit() { b.debt = max(b.debt-cgroupCredit, 0) }
 
 // spacing is the time in which a watch earns a turn. One that is calm, or has room
 // to spare before a kill, gives way first, by bounded factors so that none starves.

@@ -30,6 +30,7 @@ type Watch struct {
 	readAt  time.Time
 	target  uint64
 	rung    bool // since the last reading
+	crossed bool // ever
 }
 
 // Watch starts on a cgroup, and takes over the closing of it.
@@ -39,7 +40,7 @@ func (n *Notifier) Watch(group *cgroups.Group) *Watch {
 		w.bell = n.kernel.attach(w)
 	}
 	n.watches = append(n.watches, w)
-	n.budget.welcome()
+	n.budget.credit()
 	return w
 }
 
@@ -61,6 +62,10 @@ func (w *Watch) Read() (cgroups.Reading, error) {
 	}
 	if err == nil {
 		w.reading = reading
+	}
+	if !w.crossed && w.target > 0 && w.headroom() == 0 {
+		w.crossed = true
+		w.notifier.budget.credit()
 	}
 	if w.rung {
 		w.rings.spend(began, w.spacing(began), closing)
