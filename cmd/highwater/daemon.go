@@ -46,6 +46,7 @@ func newDaemon() (*daemon, context.Context) {
 	// One thread for the loop and one for all else, however many cores there are.
 	runtime.GOMAXPROCS(2)
 	debug.SetGCPercent(50)
+	refuseHugePages()
 	signal.Ignore(unix.SIGPIPE) // a log's reader that goes away must not end the watch
 	ctx, _ := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT)
 	// The standard logger, because the libraries write to it too.

@@ -12,6 +12,9 @@ import (
 // written to, as they are by a loader's relocations or a debugger.
 var cleanMapping = regexp.MustCompile(`(?m)^([0-9a-f]+-[0-9a-f]+) r-.p .* /.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB`)
 
+// refuseHugePages keeps a kernel that uses them always from filling out the sparse heap to 2 MiB a piece.
+func refuseHugePages() { _ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) }
+
 // releaseProgramPages unmaps the program's code and constants. What the daemon
 // uses comes back at its next touch; about 2 MiB is needed only to start.
 func releaseProgramPages() {
