@@ -143,14 +143,15 @@ func TestNoSignalGoesToASandboxesHostProcess(t *testing.T) {
 func TestExec(t *testing.T) {
 	r := bestSource(t)
 	r.start("")
-	c := r.annotated(`
+	const big = 4 * limit // so that a command's own memory does not reach the next rule
+	c := r.run(r.podOf(lab.PodSpec{Limit: big, Rules: `
 - {above: 20%, action: exec, command: [/workload, write /disk/dump 1, 'print "\x1b[2J\xffdumped"', exit]}
 - {above: 30%, action: exec, command: [/workload, 'print "0123456789" 1000', exit 3]}
 - {above: 40%, action: exec, command: [/workload, sleep 600000000000], timeout: 3s}
 - {above: 50%, action: exec, command: [/workload, 'print "0123456789" 100000', exit]}
-- {above: 60%, action: exec, command: [/missing]}`, lab.Spec{})
+- {above: 60%, action: exec, command: [/missing]}`}), lab.Spec{Limit: big})
 	step := func(level int64, outcome string) lab.Event {
-		r.growTo(c, percent(level))
+		r.growTo(c, big*level/100)
 		r.expect("threshold", c.ID)
 		return r.acted(c, "exec", outcome)
 	}

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -18,11 +19,14 @@ func (r *rig) killChild(c *lab.Container) {
 	kills := func() int64 {
 		return must(c.Cgroup.Counters(map[bool]string{true: "memory.events", false: "memory.oom_control"}[lab.Unified()]))["oom_kill"]
 	}
-	before := kills()
+	before, processes := kills(), len(c.Cgroup.Pids())
 	r.do(c, "fork grow", lab.GiB)
 	r.check(lab.Eventually(func() error {
 		if kills() == before {
 			return fmt.Errorf("still %d kills", before)
+		}
+		if len(c.Cgroup.Pids()) > processes { // while it holds its memory, the next kill could be the parent's
+			return errors.New("the child has not ended")
 		}
 		return nil
 	}))
