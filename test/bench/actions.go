@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -192,7 +193,7 @@ func benchCrowd(node *lab.Node) {
 		}
 	}
 	row("100 cross at once, the webhook hanging", fmt.Sprintf("%d signalled, the last handled %.0f ms after all were let go", len(handled),
-		millis(percentile(handled, 100))), "all", len(handled) == crowd)
+		millis(percentile(handled, 100))), "all", len(handled) == crowd && !strings.Contains(daemon.Output(), "outcome=failed"))
 	row("  sent, after its own 4 MiB were touched", fmt.Sprintf("p50 %.1f ms, the slowest %.1f", millis(percentile(late, 50)), millis(percentile(late, 100))), "", false)
 	emptyNode(append(containers, rehearsal))
 }
