@@ -35,24 +35,20 @@ func TestSuite(t *testing.T) {
 	}
 	v2 := lab.Guest{Kernel: "6.12"}
 	for name, run := range map[string]struct {
-		guest        lab.Guest
-		sources, run string
+		guest             lab.Guest
+		sources, run, not string
 	}{
-		"6.12 v2 tripwire, A to K": {v2, "tripwire", "^Test[A-K]"},
-		"6.12 v2 tripwire, L to Z": {v2, "tripwire", "^Test[^A-K]"},
-		"6.12 v2 paced":            {v2, "paced", core + "|Cache|Streaming|PodLimit|Resize$|TestSignal$|TestStop$|GrowToTheCap"},
-		"6.12 v2 with systemd":     {lab.Guest{Kernel: "6.12", Systemd: true}, "tripwire", "Systemd|KillAtTheStart|KillOfMany"},
-		"6.1 v2 with PSI off":      {lab.Guest{Kernel: "6.1", Options: "psi=0"}, "tripwire", "LeakIsReported|HeapGrows|Pressure"},
-		"6.1 v1":                   {lab.Guest{Kernel: "6.1", CgroupV1: true}, "eventfd", core + "|Inotify"},
-		"6.1 v1 and PREEMPT_RT":    {lab.Guest{Kernel: "6.1-rt", CgroupV1: true}, "paced", "PreemptRT"},
+		"6.12 v2 tripwire, A to K": {v2, "tripwire", "^Test[A-K]", leftOut},
+		"6.12 v2 tripwire, L to Z": {v2, "tripwire", "^Test[^A-K]", leftOut},
+		"6.12 v2 paced":            {v2, "paced", core + "|Cache|Streaming|PodLimit|Resize$|TestSignal$|TestStop$|GrowToTheCap", leftOut},
+		"6.12 v2 with systemd":     {lab.Guest{Kernel: "6.12", Systemd: true}, "tripwire", "Systemd|KillAtTheStart|KillOfMany", "^$"},
+		"6.1 v2 with PSI off":      {lab.Guest{Kernel: "6.1", Options: "psi=0"}, "tripwire", "LeakIsReported|HeapGrows|Pressure", "^$"},
+		"6.1 v1":                   {lab.Guest{Kernel: "6.1", CgroupV1: true}, "eventfd", core + "|Inotify", "^$"},
+		"6.1 v1 and PREEMPT_RT":    {lab.Guest{Kernel: "6.1-rt", CgroupV1: true}, "paced", "PreemptRT", "^$"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			not := "^$"
-			if run.guest == v2 {
-				not = leftOut
-			}
-			console := boot(t, run.guest, fmt.Sprintf("exec /lab/e2e.test -test.v -sources %s -test.run '%s' -test.skip '%s'", run.sources, run.run, not))
+			console := boot(t, run.guest, fmt.Sprintf("exec /lab/e2e.test -test.v -sources %s -test.run '%s' -test.skip '%s'", run.sources, run.run, run.not))
 			if !strings.Contains(console, "--- PASS") {
 				t.Error("no test ran")
 			}
